@@ -1,0 +1,1 @@
+"""Pure JAX: likelihoods, closed forms, penalties, and derivatives of blocks of rows."""

@@ -1,0 +1,1 @@
+"""Files, formulas, labels and checks: every input becomes one Dataset."""

@@ -1,0 +1,34 @@
+"""The one form that every input takes before it is fitted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jaxlogit.data.encoding import Encoding
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Checked rows, and the encoding that made them.
+
+    `X` is (n, d) with no intercept column. An array is kept as it was given (any real dtype, any
+    memory order; NumPy, JAX or SciPy CSR), neither copied nor scanned: a NaN in it shows in the
+    first gradient, and `refuse_non_finite` then names the cell.
+
+    `y` is 1 for the positive class and 0 for the other, or the index of a class among three or
+    more, or with `trials` the share of successes. The other columns are float64, or None.
+
+    In a streamed Dataset, `X` and the columns are on disk, and offer only `shape`, `dtype`, `len`
+    and `[start:stop]`.
+    """
+
+    X: Any
+    y: Any
+    encoding: Encoding
+    counts: Any = None
+    weights: Any = None
+    trials: Any = None
+    offset: Any = None
+    table: Any = None  # the rows used, as a pandas frame, where the input was a table
+    kept: Any = None  # under missing="drop", which of the input's rows were used
+    n_dropped: int = 0
+    streamed: bool = False

@@ -1,0 +1,1 @@
+"""Covariances, tests, profiles, margins, the bootstrap, metrics and thresholds."""

@@ -1,0 +1,123 @@
+"""The keywords of every entry point, defined once for Python, configs and the command line."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+from jaxlogit.errors import suggest
+
+SOLVERS = ("auto", "newton", "lbfgs", "gradient")
+LIKELIHOODS = ("zero_one", "plus_minus", "multinomial")
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """How data become rows. The first four take an array or a column name."""
+
+    counts: Any = None
+    weights: Any = None
+    trials: Any = None
+    offset: Any = None
+    intercept: bool = True
+    positive: Any = None
+    reference: Any = None
+    missing: Literal["error", "drop"] = "error"
+    memory_limit: str | int | None = None
+    distributed: bool = False
+    encoding: str = "utf-8-sig"
+    decimal: str = "."
+    thousands: str | None = None
+    skip: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("missing", self.missing, ("error", "drop"))
+        check_flags(self, "intercept", "distributed")
+        check_number("skip", self.skip, whole=True)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The objective. Without a likelihood, the labels choose between binary and multinomial."""
+
+    likelihood: str | Callable[..., Any] | None = None
+    penalty: float = 0.0
+    l1_ratio: float = 0.0
+    penalty_factor: Any = None
+    standardize: bool = True
+    firth: bool = False
+
+    def __post_init__(self) -> None:
+        if self.likelihood is not None and not callable(self.likelihood):
+            check_choice("likelihood", self.likelihood, LIKELIHOODS)
+        check_number("penalty", self.penalty)
+        check_number("l1_ratio", self.l1_ratio, most=1)
+        check_flags(self, "standardize", "firth")
+
+
+@dataclass(frozen=True)
+class SolverOptions:
+    """How the objective is minimised. None leaves a setting to the solver."""
+
+    solver: Any = "auto"
+    learning_rate: float | None = None
+    init: Any = None
+    tol: float | None = None
+    max_steps: int | None = None
+    batch_size: int | None = None
+    seed: int = 0
+    trace: bool = False
+    stop_early: bool = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.solver, str):
+            check_choice("solver", self.solver, SOLVERS)
+        check_flags(self, "trace", "stop_early")
+        check_number("seed", self.seed, whole=True)
+        for name, least, whole in [
+            ("learning_rate", 0, False),
+            ("tol", 0, False),
+            ("max_steps", 0, True),
+            ("batch_size", 1, True),
+        ]:
+            if (value := getattr(self, name)) is not None:
+                check_number(name, value, least=least, whole=whole)
+
+
+def split_keywords(keywords: Mapping[str, Any], *groups: Any) -> tuple[Any, ...]:
+    """Deal keywords out to option classes, and refuse one that belongs to none."""
+    for name in keywords:
+        if not any(name in group.__dataclass_fields__ for group in groups):
+            valid = [field for group in groups for field in group.__dataclass_fields__]
+            raise ValueError(f"Unknown keyword {name!r}. {suggest(name, valid)}")
+    return tuple(
+        group(**{name: keywords[name] for name in keywords if name in group.__dataclass_fields__})
+        for group in groups
+    )
+
+
+def check_choice(name: str, value: Any, valid: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in valid:
+        raise ValueError(f"Unknown {name} {value!r}. {suggest(value, valid)}")
+
+
+def check_flags(options: Any, *names: str) -> None:
+    for name in names:
+        if (value := getattr(options, name)) not in (True, False):
+            raise ValueError(f"{name} must be True or False, not {value!r}.")
+
+
+def check_number(
+    name: str, value: Any, *, least: float = 0, most: float = math.inf, whole: bool = False
+) -> None:
+    """Refuse a number out of range. A scalar that JAX is tracing has no value yet, and passes."""
+    if hasattr(value, "shape") and value.shape == ():
+        if hasattr(value, "to_concrete_value"):
+            return
+        value = value.item()
+    is_number = isinstance(value, (int, Integral) if whole else (float, int, Real))
+    if not (is_number and least <= value <= most and math.isfinite(value)):
+        kind = "a whole number" if whole else "a finite number"
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {kind} {span}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Experiments: the config schema, their data, running them, and the report."""

@@ -1,0 +1,1 @@
+"""Pure solvers: one loop, and the methods that propose its steps."""

@@ -1,0 +1,1 @@
+"""A candidate against autodiff against finite differences, and the diagnosis."""

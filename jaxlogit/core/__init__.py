@@ -1,1 +1,1 @@
-"""Pure JAX: likelihoods, closed forms, penalties, and derivatives of blocks of rows."""
+"""Pure JAX: the objective, and its derivatives summed over blocks of rows."""

@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from jaxlogit.data.checks import as_vector, refuse_cell
 from jaxlogit.data.encoding import Encoding
+from jaxlogit.data.labels import missing_labels
 
 
 @dataclass(frozen=True)
@@ -32,3 +36,21 @@ class Dataset:
     kept: Any = None  # under missing="drop", which of the input's rows were used
     n_dropped: int = 0
     streamed: bool = False
+
+
+@dataclass(frozen=True)
+class Design:
+    """Rows to predict. Where `complete` is False, a value was missing and was filled with 0."""
+
+    X: Any
+    offset: np.ndarray | None = None
+    complete: np.ndarray | None = None
+
+
+def row_column(dataset: Dataset, value: Any, name: str) -> np.ndarray:
+    """An array or a column name, such as `cluster`, as one value for each of the Dataset's rows."""
+    values = as_vector(value, name, len(dataset.y) + dataset.n_dropped)
+    values = values if dataset.kept is None else values[dataset.kept]
+    if (missing := missing_labels(values)).any():
+        refuse_cell(name, missing.argmax())
+    return values

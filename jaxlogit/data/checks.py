@@ -1,0 +1,142 @@
+"""Checks on numbers, each of which names the place and the remedy."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jaxlogit.errors import DataError
+
+ROW_COLUMNS = ("counts", "weights", "trials", "offset")
+DROP_REMEDY = 'Fill it in, or fit with missing="drop" to leave out incomplete rows.'
+SCAN_CELLS = 1 << 20
+
+
+class RowError(DataError):
+    """A fault in one row. Whoever knows where that row came from can restate it with `at`."""
+
+    def __init__(self, fault: str, row: int, remedy: str) -> None:
+        super().__init__(fault, row, remedy)
+        self.fault, self.row, self.remedy = fault, row, remedy
+
+    def __str__(self) -> str:
+        return str(self.at(f"row {self.row} (counting from 0)"))
+
+    def at(self, place: str) -> DataError:
+        return DataError(f"{self.fault} in {place}. {self.remedy}")
+
+
+def is_sparse(X: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(X)
+
+
+def refuse_non_finite(X: Any, terms: Sequence[str]) -> None:
+    """Raise a DataError that names the first NaN or infinity in X, if there is one."""
+    step = max(1, SCAN_CELLS // max(1, X.shape[1]))
+    if is_sparse(X):
+        for start in range(0, X.nnz, SCAN_CELLS):
+            if (bad := np.flatnonzero(~np.isfinite(X.data[start : start + SCAN_CELLS]))).size:
+                cell = start + bad[0]
+                row = np.searchsorted(X.indptr, cell, side="right") - 1
+                refuse_cell(f"Column {terms[X.indices[cell]]!r}", row, X.data[cell])
+        return
+    for start in range(0, X.shape[0], step):
+        block = np.asarray(X[start : start + step])
+        if not (finite := np.isfinite(block)).all():
+            row, column = np.argwhere(~finite)[0]
+            refuse_cell(f"Column {terms[column]!r}", start + row, block[row, column])
+
+
+def refuse_cell(what: str, row: Any, value: Any = np.nan) -> NoReturn:
+    if np.isnan(value):
+        raise RowError(f"{what} has a missing value (NaN)", int(row), DROP_REMEDY)
+    raise RowError(f"{what} is infinite ({value})", int(row), "Correct or remove that row.")
+
+
+def as_vector(values: Any, name: str, n_rows: int | None) -> np.ndarray:
+    """One value per row, as a NumPy array. A masked entry becomes a missing value."""
+    if isinstance(values, str):
+        raise DataError(
+            f"{name} names a column ({values!r}), but an array has no column names. "
+            "Pass the values themselves, or pass the data as a table."
+        )
+    if type(values) is not np.ndarray:
+        values = to_numpy(values, name)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise DataError(f"{name} must hold one value per row, but has shape {values.shape}.")
+    if n_rows is not None and len(values) != n_rows:
+        raise DataError(
+            f"The data have {n_rows} rows, but {name} has {len(values)}. "
+            "Their lengths must be equal."
+        )
+    return values
+
+
+def to_numpy(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        wide = values.astype(float if values.dtype.kind == "f" else object)
+        return np.where(values.mask, np.nan, wide.data)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise DataError(f"The rows of {name} differ in length. Make them equal.") from error
+    # NumPy turns ["a", nan] into two strings, which would hide the missing value.
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        cells = np.array(values, dtype=object)
+        return array if all(isinstance(cell, str) for cell in cells.flat) else cells
+    return array
+
+
+def is_missing(value: Any) -> bool:
+    """True for None, NaN, NaT and pandas' NA, whose comparisons give no bool."""
+    same = value == value
+    return value is None or not isinstance(same, bool | np.bool_) or not same
+
+
+def as_real(values: np.ndarray, name: str) -> np.ndarray:
+    """Real numbers as they are. Objects and text become float64, with NaN where missing."""
+    if values.dtype.kind in "fiub":
+        return values
+    if values.dtype.kind not in "OUST" and not np.can_cast(values.dtype, np.float64):
+        kind = "Complex data not supported: " if values.dtype.kind == "c" else ""
+        raise DataError(f"{kind}{name} has dtype {values.dtype}. Convert it to real numbers.")
+    try:
+        return values.astype(np.float64)
+    except (ValueError, TypeError):
+        numbers = np.empty(values.shape)
+    for index, cell in np.ndenumerate(values):
+        try:
+            numbers[index] = np.nan if is_missing(cell) else float(cell)
+        except (ValueError, TypeError):
+            column = f", column {index[1]}," if values.ndim == 2 else ""
+            raise RowError(
+                f"{name}{column} holds {str(cell)!r}, which is not a number,",
+                index[0],
+                "Correct it. For predictors that are categories, pass a table.",
+            ) from None
+    return numbers
+
+
+def as_numbers(values: Any, name: str, n_rows: int | None) -> np.ndarray:
+    return as_real(as_vector(values, name, n_rows), name).astype(np.float64, copy=False)
+
+
+def check_row_columns(columns: Mapping[str, np.ndarray]) -> None:
+    """Refuse values that counts, weights, trials or an offset cannot take."""
+    for name, values in columns.items():
+        if not (finite := np.isfinite(values)).all():
+            refuse_cell(name, finite.argmin(), values[finite.argmin()])
+        if name != "offset":
+            refuse_where(values < 0, values, f"{name} is negative", "It must be 0 or more.")
+        if name in ("counts", "trials"):
+            remedy = "Use weights for fractional importance."
+            refuse_where(values != np.rint(values), values, f"{name} is not whole", remedy)
+
+
+def refuse_where(bad: np.ndarray, values: np.ndarray, fault: str, remedy: str) -> None:
+    if bad.any():
+        raise RowError(f"{fault} ({values[bad.argmax()]:g})", int(bad.argmax()), remedy)

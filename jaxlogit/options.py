@@ -30,11 +30,20 @@ class DataOptions:
     decimal: str = "."
     thousands: str | None = None
     skip: int = 0
+    na_values: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("error", "drop"))
         check_flags(self, "intercept", "distributed")
         check_number("skip", self.skip, whole=True)
+        if (self.decimal, self.thousands) != (".", None):
+            marks = [self.decimal] if self.thousands is None else [self.decimal, self.thousands]
+            if len({m for m in marks if isinstance(m, str) and len(m) == 1}) < len(marks):
+                raise ValueError("decimal and thousands must be single, different characters.")
+        if self.na_values != ():
+            many = isinstance(self.na_values, list | tuple | set)
+            spellings = self.na_values if many else [self.na_values]
+            object.__setattr__(self, "na_values", tuple(map(str, spellings)))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Arrays as input. X is neither copied nor read, and pandas is not imported."""
 
 import os
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from jaxlogit.data.checks import (
     to_numpy,
 )
 from jaxlogit.data.dataset import Dataset, Design
-from jaxlogit.data.encoding import Encoding
+from jaxlogit.data.encoding import Encoding, array_terms
 from jaxlogit.data.peers import Peers
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
@@ -60,11 +59,6 @@ def as_matrix(data: Any) -> Any:
     return X.tocsr() if is_sparse(X) else X
 
 
-@lru_cache(maxsize=8)
-def array_terms(width: int) -> tuple[str, ...]:
-    return tuple(f"x{j}" for j in range(width))
-
-
 def complete_rows(X: Any) -> np.ndarray:
     if not is_sparse(X):
         return np.array(~(X != X).any(axis=1))
@@ -78,6 +72,8 @@ def load_arrays(
 ) -> Dataset:
     """Check the labels and row columns beside X. Without an encoding, learn one from them."""
     n_rows, kept = X.shape[0], None
+    if target is None:
+        raise DataError("A fit requires y to be passed, but the target y is None. Give the labels.")
     y = as_vector(target, "the target", n_rows)
     columns = {
         name: as_numbers(values, name, n_rows)
@@ -118,6 +114,11 @@ def merge_shares(found: labels.Tally, X: Any, peers: Peers) -> tuple[labels.Tall
 
 def matrix_for(encoding: Encoding, data: Any) -> Any:
     """An array whose columns are the model's terms, by position."""
+    if encoding.recipe is not None and not encoding.recipe.is_plain:
+        raise DataError(
+            "The model has categories or transforms, so it needs a table with the columns "
+            f"{labels.preview(list(encoding.variables))}, not an array."
+        )
     X, width = as_matrix(data), len(encoding.terms)
     if X.shape[1] != width:
         raise DataError(

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit.data.checks import as_vector, refuse_cell
+from jaxlogit.data.checks import RowError, as_vector
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.labels import missing_labels
+from jaxlogit.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,19 @@ class Design:
 
 def row_column(dataset: Dataset, value: Any, name: str) -> np.ndarray:
     """An array or a column name, such as `cluster`, as one value for each of the Dataset's rows."""
-    values = as_vector(value, name, len(dataset.y) + dataset.n_dropped)
-    values = values if dataset.kept is None else values[dataset.kept]
+    if dataset.streamed:
+        raise DataError(
+            f"{name} needs the rows in memory, and these are streamed. Raise memory_limit."
+        )
+    if isinstance(value, str) and dataset.table is not None:
+        from jaxlogit.data.cells import group_labels
+
+        values = group_labels(dataset.table, value, dataset.encoding.reading)
+    else:
+        values = as_vector(value, name, len(dataset.y) + dataset.n_dropped)
+        values = values if dataset.kept is None else values[dataset.kept]
     if (missing := missing_labels(values)).any():
-        refuse_cell(name, missing.argmax())
+        rows = np.arange(len(values)) if dataset.kept is None else np.flatnonzero(dataset.kept)
+        row = int(rows[missing.argmax()])
+        raise RowError(f"{name} has a missing value", row, "Fill it in, or remove that row.")
     return values

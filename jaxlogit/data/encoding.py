@@ -1,7 +1,9 @@
 """What a fit learnt about its input, so that new rows are coded the same way."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,10 +12,18 @@ from jaxlogit.data import labels
 from jaxlogit.data.checks import ROW_COLUMNS
 from jaxlogit.data.peers import Peers
 from jaxlogit.errors import DataError
-from jaxlogit.options import DataOptions
+from jaxlogit.options import DataOptions, check_choice
 
 if TYPE_CHECKING:
     from jaxlogit.data.dataset import Dataset, Design
+
+READING = ("encoding", "decimal", "thousands", "skip", "na_values")
+PLAIN_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(("intercept", "has_offset", "has_trials"), bool),
+    **dict.fromkeys(("target", *ROW_COLUMNS), str | None),
+    "missing": str,
+    "reading": dict,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +47,14 @@ class Encoding:
     trials: str | None = None
     offset: str | None = None
     reading: dict[str, Any] = field(default_factory=dict)
-    recipe: Any = None
+    recipe: Any = None  # for a model fitted on a table
 
     @classmethod
     def learn(
         cls, terms: tuple[str, ...], found: labels.Tally, options: DataOptions, **more: Any
     ) -> "Encoding":
         classes, positive, reference = labels.choose_classes(found, options)
-        intercept = more.pop("intercept", options.intercept)
+        intercept = bool(more.pop("intercept", options.intercept))
         if not terms and not intercept:
             raise DataError("There is nothing to fit: no columns and no intercept.")
         used = options.offset is not None, options.trials is not None
@@ -52,41 +62,131 @@ class Encoding:
 
     @property
     def variables(self) -> dict[str, tuple[Any, ...] | None]:
-        """The input variables that the terms use, each with its levels, or None if numeric."""
-        return dict.fromkeys(self.terms)
+        """The input variables that the terms use, each with its levels, or None if numeric.
+
+        The baseline level comes first.
+        """
+        if self.recipe is None:
+            return dict.fromkeys(self.terms)
+        variables = {
+            name: levels and tuple(levels) for name, levels in self.recipe.variables.items()
+        }
+        for name, levels in self.recipe.levels.items():
+            factor = self.recipe.factors[name]
+            if variables.get(factor.column):
+                variables[factor.column] = tuple(sorted(levels, key=lambda x: x != factor.base))
+        return variables
 
     def design(
         self, data: Any, *, offset: Any = None, reading: Mapping[str, Any] | None = None
     ) -> "Design":
         """The design of new data, with one row per input row."""
-        from jaxlogit.data.arrays import array_design
+        designs = list(self._designs(data, offset, reading, whole=True))
+        if len(designs) == 1:
+            return designs[0]
+        from jaxlogit.data.reuse import join
 
-        if self.has_offset and offset is None:
+        return join(designs)
+
+    def designs(
+        self, data: Any, *, offset: Any = None, reading: Mapping[str, Any] | None = None
+    ) -> "Iterator[Design]":
+        """The same as `design`, in batches of bounded size. There is at least one."""
+        return self._designs(data, offset, reading, whole=False)
+
+    def _designs(self, data: Any, offset: Any, reading: Any, whole: bool) -> "Iterator[Design]":
+        from jaxlogit.data import arrays
+
+        is_table = arrays.is_table(data)
+        if offset is None and self.has_offset:
+            if not (is_table and self.offset):
+                raise DataError("The model was fitted with an offset. Pass offset= for these rows.")
+            offset = self.offset
+        if offset is not None and len(self.classes) > 2:
+            raise DataError("An offset needs two classes. Leave out offset.")
+        if not is_table:
+            return iter([arrays.array_design(self, data, offset)])
+        from jaxlogit.data.reuse import table_designs
+
+        return table_designs(self, data, offset, reading, whole)
+
+    def labelled(
+        self,
+        data: Any,
+        target: Any = None,
+        *,
+        reading: Mapping[str, Any] | None = None,
+        **row_columns: Any,
+    ) -> "Dataset":
+        """Held-out rows with their labels, in memory. Column names default to the fit's."""
+        from jaxlogit.data import arrays
+
+        given = {role: values for role, values in row_columns.items() if values is not None}
+        if arrays.is_table(data):
+            from jaxlogit.data.reuse import labelled_table
+
+            dataset = labelled_table(self, data, target, given, reading)
+        else:
+            X = arrays.matrix_for(self, data)
+            dataset = arrays.load_arrays(X, target, self.row_options(given), Peers(), self)
+        if len(dataset.y) == 0:
+            raise DataError("The data have no complete rows.")
+        used = [getattr(dataset, role) for role in ROW_COLUMNS[:3]]
+        if not np.all([values > 0 for values in used if values is not None], axis=0).any():
+            raise DataError(labels.ALL_ZERO)
+        return dataset
+
+    def row_options(self, given: Mapping[str, Any]) -> DataOptions:
+        """The row columns of held-out rows, which must suit the model."""
+        for role in given:
+            check_choice("keyword", role, ROW_COLUMNS)
+            if role in ("trials", "offset") and len(self.classes) > 2:
+                raise DataError(f"{role} needs two classes. Leave out {role}.")
+        if self.has_offset and "offset" not in given:
             raise DataError("The model was fitted with an offset. Pass offset= for these rows.")
-        return array_design(self, data, offset)
-
-    def designs(self, data: Any, **keywords: Any) -> "Iterator[Design]":
-        yield self.design(data, **keywords)
-
-    def labelled(self, data: Any, target: Any = None, **columns: Any) -> "Dataset":
-        from jaxlogit.data.arrays import load_arrays, matrix_for
-
-        options = DataOptions(missing=self.missing, **columns)
-        return load_arrays(matrix_for(self, data), target, options, Peers(), self)
+        return DataOptions(missing=self.missing, **given)
 
     def to_json(self) -> dict[str, Any]:
-        reference = int(np.flatnonzero(self.classes == self.reference)[0])
-        saved = {name: getattr(self, name) for name in PLAIN_FIELDS}
-        classes = labels.labels_to_json(self.classes)
-        return {"terms": list(self.terms), "classes": classes, "reference": reference, **saved}
+        saved = {
+            "terms": list(self.terms),
+            "classes": labels.labels_to_json(self.classes),
+            "reference": labels.as_list(self.classes).index(self.reference),
+            "recipe": self.recipe and self.recipe.to_json(),
+            **{name: getattr(self, name) for name in PLAIN_FIELDS},
+        }
+        return json.loads(json.dumps(saved, allow_nan=False))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Encoding":
-        classes = labels.labels_from_json(saved["classes"])
-        names, reference = classes.tolist(), saved["reference"]
-        positive = names[1 - reference] if len(names) == 2 else None
+        try:
+            return cls._from_json(saved)
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise ValueError(f"The model's encoding is damaged: {cause}") from error
+
+    @classmethod
+    def _from_json(cls, saved: dict[str, Any]) -> "Encoding":
+        for name, kind in {**PLAIN_FIELDS, "terms": list, "reference": int}.items():
+            if not isinstance(saved[name], kind):
+                raise ValueError(f"{name} has the wrong type")
         plain = {name: saved[name] for name in PLAIN_FIELDS}
-        return cls(tuple(saved["terms"]), classes, positive, names[reference], **plain)
+        options = DataOptions(missing=saved["missing"], **saved["reading"])
+        plain["reading"] = {name: getattr(options, name) for name in READING if saved["reading"]}
+        terms, classes = tuple(saved["terms"]), labels.labels_from_json(saved["classes"])
+        names, reference = labels.as_list(classes), saved["reference"]
+        if len(names) < 2 or names != sorted(set(names)) or not 0 <= reference < len(names):
+            raise ValueError("the classes are not valid")
+        recipe = None
+        if saved["recipe"] is not None:
+            from jaxlogit.data.recipe import Recipe
+
+            recipe = Recipe.from_json(saved["recipe"])
+        if terms != (array_terms(len(terms)) if recipe is None else recipe.terms):
+            raise ValueError("the terms do not match the columns that make them")
+        positive = names[1 - reference] if len(names) == 2 else None
+        return cls(terms, classes, positive, names[reference], recipe=recipe, **plain)
 
 
-PLAIN_FIELDS = ("intercept", "missing", "has_offset", "has_trials", "target", *ROW_COLUMNS)
+@lru_cache(maxsize=8)
+def array_terms(width: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(width))

@@ -10,6 +10,7 @@ from jaxlogit.errors import DataError, suggest
 from jaxlogit.options import DataOptions
 
 MAX_CLASSES = 2000
+ALL_ZERO = "All weights, counts or trials are zero. Some rows must have positive ones."
 CONTINUOUS = (
     "Logistic regression needs class labels. For successes out of several attempts, "
     "pass the number of successes as the target, with trials."
@@ -141,7 +142,7 @@ def choose_classes(found: Tally, options: DataOptions) -> tuple[np.ndarray, Any,
     classes = found.labels if found.live is None else found.labels[found.live]
     if len(classes) < 2:
         refuse_one_class(found, classes)
-    labels = classes.tolist() if classes.dtype.kind not in "mM" else list(classes)
+    labels = as_list(classes)
     positive, reference = options.positive, options.reference
     if positive is not None:
         positive = find_label("positive", positive, labels)
@@ -163,13 +164,15 @@ def choose_classes(found: Tally, options: DataOptions) -> tuple[np.ndarray, Any,
     return classes, None, labels[-1 if reference is None else reference]
 
 
+def as_list(labels: np.ndarray) -> list[Any]:
+    return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
+
+
 def refuse_one_class(found: Tally, classes: np.ndarray) -> None:
     if len(found.labels) == 0:
         raise DataError("The data have no rows to fit (0 samples).")
     if len(classes) == 0:
-        raise DataError(
-            "All weights, counts or trials are zero. Some rows must have positive ones."
-        )
+        raise DataError(ALL_ZERO)
     among = " among rows of positive weight" if len(found.labels) > 1 else ""
     raise DataError(
         f"The target has only one class{among}: {preview(classes.tolist())}. "

@@ -1,10 +1,10 @@
 """The one way in: any input becomes a Dataset."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from jaxlogit.data.arrays import as_matrix, load_arrays
+from jaxlogit.data.arrays import as_matrix, is_table, load_arrays
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.data.peers import Gather, Peers
 from jaxlogit.options import DataOptions
@@ -19,7 +19,23 @@ def load(
     stream: bool = True,
     gather: Gather | None = None,
 ) -> Iterator[Dataset]:
-    """Read, check and encode data. Only a streamed Dataset ends with the `with` block."""
-    with Peers(gather) as peers:
-        dataset = load_arrays(as_matrix(data), target, options, peers)
-    yield dataset
+    """Read, check and encode data. Only a streamed Dataset ends with the `with` block.
+
+    With `stream=False`, files that need more than `memory_limit` are refused. With `gather`, a
+    function from one JSON value to the list of every process's, each process passes its own rows;
+    all then get the same Encoding, and either all stream or none does.
+    """
+    if options.memory_limit is not None:
+        from jaxlogit.data.spill import memory_limit
+
+        memory_limit(options.memory_limit)  # a mistyped limit is refused whatever the input
+    no_files = isinstance(data, list | tuple) and not data and isinstance(target, str)
+    with ExitStack() as temporary_files:
+        with Peers(gather) as peers:
+            if no_files or is_table(data):
+                from jaxlogit.data.learn import load_table
+
+                dataset = load_table(data, target, options, peers, temporary_files, stream)
+            else:
+                dataset = load_arrays(as_matrix(data), target, options, peers)
+        yield dataset

@@ -1,0 +1,140 @@
+"""What the text in a cell means: a number, a level or a missing value."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxlogit.data.checks import RowError
+from jaxlogit.data.frames import require, respell, tidy_text
+from jaxlogit.errors import DataError
+
+MISSING = ("na", "nan", "n/a", "#n/a")
+TRUTHS = {"true": 1.0, "false": 0.0}
+NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
+NA_REMEDY = "Correct the cell, or list its text in na_values if it marks a missing value."
+
+
+class Cells(NamedTuple):
+    """A column as its distinct cells. Rows index them by `codes`, with -1 for an empty cell."""
+
+    codes: np.ndarray
+    text: pd.Series
+    numbers: np.ndarray  # NaN where the cell is no number
+    is_word: np.ndarray  # neither a number nor a spelling of "missing"
+
+
+def is_numeric(dtype: Any) -> bool:
+    return dtype.kind in "fiub"
+
+
+def factorize(column: pd.Series) -> tuple[np.ndarray, Any]:
+    try:
+        return pd.factorize(column)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(
+            f"Column {column.name!r} holds lists or other nested values. Leave it out."
+        ) from error
+
+
+def read_cells(column: pd.Series, reading: Mapping[str, Any]) -> Cells:
+    codes, distinct = factorize(column)
+    text = pd.Series(distinct).astype("str").str.strip()
+    lower = text.str.lower()
+    plain = lower.str.replace("\N{MINUS SIGN}", "-")
+    if reading["thousands"]:
+        plain = plain.str.replace(reading["thousands"], "")
+    if reading["decimal"] != ".":
+        plain = plain.str.replace(".", "?").str.replace(reading["decimal"], ".")
+    declared = text.isin(["", *reading["na_values"]]).to_numpy()
+    is_number = plain.str.fullmatch(NUMBER).to_numpy() & ~declared
+    numbers = np.full(len(text), np.nan)
+    numbers[is_number] = plain[is_number].astype("double[pyarrow]").to_numpy()
+    for word, value in TRUTHS.items():
+        numbers[(lower == word).to_numpy()] = value
+    is_word = np.isnan(numbers) & ~declared & ~lower.isin(MISSING).to_numpy()
+    return Cells(codes, text, numbers, is_word)
+
+
+def to_numbers(column: pd.Series, reading: Mapping[str, Any]) -> np.ndarray:
+    """A column that must hold numbers, with NaN where they are missing."""
+    if is_numeric(column.dtype):
+        return column.to_numpy(na_value=np.nan, dtype=np.float64)
+    cells = read_cells(column, reading)
+    if cells.is_word.any():
+        word = cells.is_word.argmax()
+        fault = f"Column {column.name!r} must hold numbers, but has {cells.text[word]!r}"
+        raise RowError(fault, int((cells.codes == word).argmax()), number_remedy(cells.text[word]))
+    return np.append(cells.numbers, np.nan)[cells.codes]
+
+
+def number_form(word: str) -> str | None:
+    """What keeps a word from being a number: its marks (""), or the unit returned."""
+    parts = re.fullmatch(
+        r"[-+(]?([$€£¥₹]?)\s*[-+]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?\s*([^\d+]*?)\)?", word
+    )
+    if parts is None or parts[2].lower() in ("st", "nd", "rd", "th"):
+        return None
+    return parts[1] + parts[2]
+
+
+def number_remedy(word: str) -> str:
+    unit = number_form(word)
+    if unit is None:
+        return NA_REMEDY
+    if unit:
+        return f"Remove the {unit!r} from its numbers."
+    return 'Say how its numbers are written, with decimal="," or thousands=",", for example.'
+
+
+def to_levels(column: pd.Series, kind: str, reading: Mapping[str, Any]) -> pd.Categorical:
+    """A column as categories of one kind: "str", "int", "float" or "bool"."""
+    codes, distinct = factorize(column)
+    levels: list[Any] = distinct.tolist()
+    if kind == "str":
+        absent = {"", *reading["na_values"]}
+        levels = [None if (text := spell(level)) in absent else text for level in levels]
+    elif not is_numeric(distinct.dtype):
+        cells = read_cells(column, reading)
+        levels = [
+            text if word else int(text) if re.fullmatch("[-+]?[0-9]{1,18}", text) else number
+            for text, number, word in zip(
+                cells.text, cells.numbers.tolist(), cells.is_word, strict=True
+            )
+        ]
+        levels = [
+            None if np.isnan(number) and not word else level
+            for level, number, word in zip(levels, cells.numbers, cells.is_word, strict=True)
+        ]
+    levels = [as_kind(level, kind) for level in levels]
+    index = {level: code for code, level in enumerate(dict.fromkeys(levels).keys() - {None})}
+    lookup = np.array([*(index.get(level, -1) for level in levels), -1], np.int32)
+    categories = pd.Index(list(index), dtype=object)
+    return pd.Categorical.from_codes(lookup[codes], categories, validate=False)
+
+
+def spell(level: Any) -> str:
+    return tidy_text(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def as_kind(level: Any, kind: str) -> Any:
+    """The level in the column's type, if that leaves its value as it is."""
+    if level is None or isinstance(level, str) or not np.isfinite(float(level)):
+        return level
+    cast = {"int": int, "float": float, "bool": bool}[kind](level)
+    return cast if cast == level else level
+
+
+def group_labels(table: pd.DataFrame, name: str, reading: Mapping[str, Any]) -> np.ndarray:
+    """A column of labels for groups of rows: numbers as they are, anything else as tidy text."""
+    name = tidy_text(name)
+    header = respell(table.columns.tolist(), [name])
+    require(header, [name], None)
+    column = table.iloc[:, header.index(name)]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = pd.Series(np.asarray(column))
+    if is_numeric(column.dtype):
+        return column.to_numpy()
+    return np.asarray(to_levels(column, "str", {"na_values": (), **reading}))

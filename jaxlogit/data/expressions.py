@@ -1,0 +1,194 @@
+"""The factors of a formula, such as `log(x + 1)`. They are interpreted, never run as Python."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.data.frames import tidy_text
+from jaxlogit.data.transforms import TRANSFORMS
+from jaxlogit.errors import DataError, suggest
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 100
+ELEMENTWISE = "log log2 log10 log1p exp expm1 sqrt abs sign floor ceil sin cos tanh"
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "I": lambda x: x,
+    **{name: getattr(np, name) for name in [*ELEMENTWISE.split(), "minimum", "maximum"]},
+}
+ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Invert: np.logical_not,
+}
+COMPARISONS: dict[type, Callable[..., Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+class Factor:
+    """A column, or if `computed`, an expression that holds only what the fixed lists allow."""
+
+    def __init__(self, name: str, computed: bool = False) -> None:
+        self.name, self.computed = name, computed
+        self.column: str | None = None if computed else name  # if it is a column, or C(column)
+        self.variables = [] if computed else [name]
+        self.calls: list[ast.Call] = []  # of transforms that learn, innermost first
+        self.is_category, self.base, self.order = False, None, None
+        if computed:
+            with self.explained():
+                self._parse()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except DataError:
+            raise
+        except (ValueError, TypeError, SyntaxError, ArithmeticError, RecursionError) as error:
+            cause = re.sub("^learn_", "", getattr(error, "msg", str(error))).rstrip(".?")
+            end = "?" if str(error).endswith("?") else "."
+            raise DataError(f"Cannot use {self.name[:200]!r} in a formula: {cause}{end}") from error
+
+    def _parse(self) -> None:
+        if len(self.name) > MAX_LENGTH:
+            raise ValueError(f"it is longer than {MAX_LENGTH} characters")
+        quoted = re.sub(
+            r"""("[^"]*"|'[^']*')|`([^`]*)`""", lambda m: m[1] or f"Q({m[2]!r})", self.name
+        )
+        self.tree = ast.parse(quoted.strip(), mode="eval").body
+        if isinstance(self.tree, ast.Call) and callee(self.tree) == "C" and self.tree.args:
+            call, self.tree, self.is_category = self.tree, self.tree.args[0], True
+            options = {keyword.arg: keyword.value for keyword in call.keywords}
+            if "levels" in options:
+                self.order = list(ast.literal_eval(options.pop("levels")))
+            for coding in [*call.args[1:], *options.values()]:
+                self.base = baseline(coding)
+        self._check(self.tree, 0)
+        self.variables = list(dict.fromkeys(self.variables))
+        self.column = column_name(self.tree) if self.is_category else None
+        if not self.variables:
+            raise ValueError("it uses no column")
+
+    def _check(self, node: ast.expr, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        if (name := column_name(node)) is not None:
+            self.variables.append(name)
+            return
+        for child in operands(node):
+            self._check(child, depth + 1)
+        if isinstance(node, ast.Call) and callee(node) in TRANSFORMS:
+            if callee(node) in ("poly", "bs") and (depth or self.is_category):
+                raise ValueError(f"{callee(node)}() cannot stand inside another expression")
+            settings(node)
+            self.calls.append(node)
+
+    def evaluate(self, columns: Any, states: Mapping[str, Any], node: Any = None) -> Any:
+        """The value of the factor, or of a node in it, on the given columns."""
+        if node is None and self.column is not None:
+            return columns[self.column]
+        with self.explained():
+            value = interpret(node or self.tree, columns, states)
+            return value if self.is_category and node is None else real(value, keep_bool=True)
+
+
+def interpret(node: ast.expr, columns: Any, states: Mapping[str, Any]) -> Any:
+    if (name := column_name(node)) is not None:
+        values = np.asarray(columns[name])
+        return values if values.dtype == object else real(values)
+    if isinstance(node, ast.Constant):
+        return node.value
+    values = [interpret(child, columns, states) for child in operands(node)]
+    if isinstance(node, ast.Compare):
+        return COMPARISONS[type(node.ops[0])](*values)
+    if isinstance(node, ast.BinOp | ast.UnaryOp):
+        return ARITHMETIC[type(node.op)](*map(real, values))
+    if (name := callee(node)) in TRANSFORMS:
+        return TRANSFORMS[name][1](real(values[0]), **states[ast.unparse(node)])
+    return values[0] if name == "I" else FUNCTIONS[name](*map(real, values))
+
+
+def operands(node: ast.expr) -> list[ast.expr]:
+    """What a node is computed from. This is the allow-list: any other node is refused."""
+    match node:
+        case ast.Constant(value=str() | int() | float()):
+            return []
+        case ast.BinOp(left, op, right) if type(op) in ARITHMETIC:
+            return [left, right]
+        case ast.BinOp(op=ast.BitXor()):
+            raise ValueError("write a power as **, not ^")
+        case ast.UnaryOp(sign, operand) if type(sign) in ARITHMETIC:
+            return [operand]
+        case ast.Compare(left, [test], [right]) if type(test) in COMPARISONS:
+            return [left, right]
+        case ast.Call(_, [first, *_]) if callee(node) in TRANSFORMS:
+            return [first]
+        case ast.Call(_, args, []) if callee(node) in FUNCTIONS:
+            if len(args) != (count := getattr(FUNCTIONS[callee(node)], "nin", 1)):
+                raise ValueError(f"{callee(node)}() takes {count} argument{'s' * (count > 1)}")
+            return args
+        case ast.Call() if callee(node) == "offset":
+            raise ValueError("pass an offset with the keyword offset=")
+        case ast.Call() if callee(node) not in (allowed := ["C", *TRANSFORMS, *FUNCTIONS]):
+            name = callee(node)
+            raise ValueError(f"{name} is not an allowed transform. {suggest(name, allowed)}")
+    raise ValueError(f"{ast.unparse(node)!r} is not allowed there")
+
+
+def real(values: Any, keep_bool: bool = False) -> np.ndarray:
+    values = np.asarray(values)
+    if values.dtype.kind in "OU" and any(isinstance(value, str) for value in values.flat[:1]):
+        raise ValueError(f"it needs numbers, not text such as {str(values.flat[0])!r}")
+    return values if keep_bool and values.dtype == bool else values.astype(float, copy=False)
+
+
+def callee(node: Any) -> str:
+    return re.sub(r"^(np|numpy)\.", "", ast.unparse(node.func))
+
+
+def column_name(node: ast.expr) -> str | None:
+    """The column that a node names: `age`, `Sepal.Length`, or one in backticks or Q()."""
+    match node:
+        case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
+            return tidy_text(name)
+        case ast.Attribute(value, attribute) if (start := column_name(value)) is not None:
+            return f"{start}.{attribute}"
+    return None
+
+
+def settings(call: ast.Call) -> tuple[list[Any], dict[Any, Any]]:
+    """A transform's arguments after the first, which must be constants."""
+    try:
+        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+        return [ast.literal_eval(argument) for argument in call.args[1:]], keywords
+    except ValueError:
+        raise ValueError(f"{callee(call)}() takes one column, and then only constants") from None
+
+
+def baseline(coding: ast.expr) -> Any:
+    if ast.unparse(getattr(coding, "func", coding)) not in ("contr.treatment", "Treatment"):
+        raise ValueError("C() takes only levels=[...] and contr.treatment(baseline)")
+    if not isinstance(coding, ast.Call):
+        return None
+    given = [*coding.args, *(keyword.value for keyword in coding.keywords)]
+    return ast.literal_eval(given[0]) if given else None

@@ -1,0 +1,194 @@
+"""CSV and Parquet files, read in batches."""
+
+import csv
+import glob
+import gzip
+import os
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+
+from jaxlogit.data.frames import UNNAMED, Batch, refuse_duplicates, respell, tidy_text, to_frame
+from jaxlogit.errors import DataError
+
+SEPARATORS = ",;\t|"
+SAMPLE_ROWS = 30
+
+
+def expand(data: Any) -> list[str]:
+    """The files that a path, a glob or a list of them names. Each glob's are sorted."""
+    files = []
+    for each in data if isinstance(data, list | tuple) else [data]:
+        pattern = os.path.expanduser(os.fspath(each))
+        if os.path.isdir(pattern):
+            example = os.path.join(pattern, "*.csv")
+            raise DataError(f"{pattern} is a folder. Name its files with a glob, like {example!r}.")
+        if os.path.exists(pattern) and not os.path.isfile(pattern):
+            raise DataError(f"{pattern} is not a regular file. Save the data to a file first.")
+        matches = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
+        if not (matches := sorted(filter(os.path.isfile, matches))):
+            raise DataError(f"No file matches {pattern!r}. Check the path.")
+        files += matches
+    return files
+
+
+def read_file(
+    path: str,
+    reading: Mapping[str, Any],
+    cells: int,
+    wanted: Collection[str],
+    text: Collection[str],
+) -> Iterator[Batch]:
+    """Batches of about `cells` cells, at least one. In a CSV, `text` columns are not parsed."""
+    with explained(path, reading):
+        with open(path, "rb") as file:
+            is_parquet = file.read(4) == b"PAR1" or path.lower().endswith((".parquet", ".pq"))
+        if is_parquet:
+            yield from read_parquet(path, cells)
+        else:
+            yield from read_csv(path, reading, cells, wanted, text)
+
+
+@contextmanager
+def explained(path: str, reading: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except UnicodeError as error:
+        raise not_text(path, reading) from error
+    except pd.errors.ParserError as error:
+        raise DataError(
+            f"Cannot read {path}: {str(error).split('C error: ')[-1].strip()}. Look for an "
+            "unclosed quote, or a cell that holds the separator and is not in quotes."
+        ) from error
+    except (OSError, ValueError, LookupError, EOFError, csv.Error, zlib.error) as error:
+        raise DataError(f"Cannot read {path}: {error}") from error
+
+
+def not_text(path: str, reading: Mapping[str, Any]) -> DataError:
+    return DataError(
+        f"{path} is not {reading['encoding'].removesuffix('-sig')} text. Give its encoding, such "
+        'as encoding="cp1252" or "utf-16". Save a workbook or other format as CSV or Parquet.'
+    )
+
+
+def read_parquet(path: str, cells: int) -> Iterator[Batch]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    # Without a buffer size, Arrow reads whole row groups, which may be of any size.
+    with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+        start, rows = 0, max(1, cells // max(1, len(file.schema_arrow)))
+        for piece in file.iter_batches(rows, use_threads=False):
+            frame = to_frame(pa.table(piece))
+            frame.index += start
+            start += len(frame)
+            yield Batch(frame, path)
+        if start == 0:
+            yield Batch(to_frame(file.schema_arrow.empty_table()), path)
+
+
+def read_csv(
+    path: str,
+    reading: Mapping[str, Any],
+    cells: int,
+    wanted: Collection[str],
+    text: Collection[str],
+) -> Iterator[Batch]:
+    opener: Any = gzip.open if path.lower().endswith(".gz") else open
+    with opener(path, "rt", encoding=reading["encoding"]) as file:
+        lines = list(islice(file, reading["skip"], reading["skip"] + SAMPLE_ROWS))
+        if any("\0" in line for line in lines):
+            raise not_text(path, reading)
+        separator, header, line, width = find_header(lines, path, reading["skip"])
+        header = respell(header, wanted)
+        named = [j for j, name in enumerate(header) if not UNNAMED.fullmatch(name)]
+        refuse_duplicates(names := [header[j] for j in named], path)
+        # One column to spare: pandas silently cuts a long row that starts a batch.
+        unnamed = sorted(set(range(1, width + 1)).difference(named))
+        file.seek(0)
+        for _ in range(line):
+            file.readline()
+        chunks = pd.read_csv(
+            Preceded(separator * width + "\n", file),
+            sep=separator,
+            header=0,
+            names=range(width + 1),
+            index_col=False,
+            dtype={j: "str" for j in named if header[j] in text},
+            chunksize=max(1, cells // width),
+            keep_default_na=False,
+            na_values=["", *reading["na_values"]],
+            skipinitialspace=True,
+            skip_blank_lines=width == 1,
+            low_memory=False,
+            decimal=reading["decimal"],
+            thousands=reading["thousands"],
+        )
+        for frame in chunks:
+            frame.index += line + 1
+            for j in unnamed:
+                if (filled := frame[j].first_valid_index()) is not None:
+                    raise DataError(
+                        f"Line {filled} of {path} has a cell ({str(frame[j][filled])!r}) in column "
+                        f"{j + 1}, which has no name. Name the column, or quote cells that hold "
+                        f"{separator!r}. If a title stands above the header, pass it with skip."
+                    )
+            frame = frame[named].set_axis(names, axis=1)
+            if width > 1 and names and frame[names[0]].hasnans:
+                frame = frame.dropna(how="all")
+            yield Batch(frame, path, is_csv=True)
+
+
+class Preceded:
+    """A text file with one more line before it, which tells pandas how wide the rows are."""
+
+    def __init__(self, line: str, file: Any) -> None:
+        self.line, self.file = line, file
+
+    def read(self, size: int = -1) -> str:
+        line, self.line = self.line, ""
+        return line + self.file.read(size)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.read, "")
+
+
+def find_header(lines: list[str], path: str, skip: int) -> tuple[str, list[str], int, int]:
+    """The separator, the column names, the line on which they end, and the widest row."""
+    tables = {}
+    for separator in SEPARATORS:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        tables[separator] = [
+            (row, skip + reader.line_num) for row in reader if any(map(str.strip, row))
+        ]
+    if not all(tables.values()):
+        raise DataError(f"{path} is empty. It needs a header and rows.")
+
+    def usual_width(separator: str) -> tuple[int, int]:
+        rows = tables[separator]
+        return Counter(len(row) for row, _ in rows[1:] or rows).most_common(1)[0]
+
+    def merit(separator: str) -> tuple[bool, bool, int, int]:
+        (width, count), first = usual_width(separator), len(tables[separator][0][0])
+        return first > 1 and width > 1, first == width > 1, count if width > 1 else 0, first
+
+    separator = max(SEPARATORS, key=merit)
+    rows, (width, _) = tables[separator], usual_width(separator)
+    filled = [sum(bool(cell.strip()) for cell in row) for row, _ in rows]
+    if len(rows[0][0]) < width or filled[0] <= width // 2:
+        # A header is a full row of words; a shorter row above such a row is a title.
+        top = filled.index(max(filled))
+        if top and not any(cell.strip()[:1].isdigit() for cell in rows[top][0]):
+            raise DataError(
+                f"{path} seems to have a title above its header, which is on line "
+                f"{rows[top][1]}. Remove the lines above it, or pass skip={rows[top][1] - 1}."
+            )
+    header = [tidy_text(name.lstrip("\ufeff")) for name in rows[0][0]]
+    return separator, header, rows[0][1], max(len(row) for row, _ in rows)

@@ -1,0 +1,104 @@
+"""Tables of every kind as batches of pandas rows, with tidy column names."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogit.errors import DataError, suggest
+
+UNNAMED = re.compile(r"|Unnamed: \d+")
+
+
+@dataclass
+class Batch:
+    """Some rows. The frame's index holds their row numbers, or in a CSV file their lines."""
+
+    frame: pd.DataFrame
+    path: str | None = None
+    is_csv: bool = False
+    start: int = 0  # how many rows came before, in all batches
+
+    def place(self, number: int) -> str:
+        place = f"line {number}" if self.is_csv else f"row {number} (counting from 0)"
+        return place if self.path is None else f"{place} of {self.path}"
+
+
+def tidy_text(text: object) -> str:
+    return unicodedata.normalize("NFC", str(text)).strip()
+
+
+def to_frame(data: Any) -> pd.DataFrame:
+    """A pandas frame that later edits to `data` do not change, without its unnamed columns."""
+    if isinstance(data, dict | np.ndarray):
+        data = from_columns(data)
+    elif not isinstance(data, pd.DataFrame):
+        import pyarrow as pa
+
+        data = data.collect() if hasattr(data, "collect") else data
+        table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
+        data = table.to_pandas(split_blocks=True)
+        # Outside pandas, unordered categories come in order of appearance.
+        if table.schema.pandas_metadata is None:
+            for name, column in data.select_dtypes("category").items():
+                if not column.cat.ordered:
+                    data[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+    names = [tidy_text(name) for name in data.columns.tolist()]
+    unnamed = [j for j, name in enumerate(names) if UNNAMED.fullmatch(name)]
+    idle = {j for j in unnamed if j == 0 or data.iloc[:, j].isna().all()}
+    frame = data.set_axis(names, axis=1).reset_index(drop=True)
+    frame = frame.iloc[:, [j for j in range(len(names)) if j not in idle]] if idle else frame
+    refuse_duplicates(frame.columns.tolist(), "The table")
+    return frame
+
+
+def from_columns(columns: Any) -> pd.DataFrame:
+    if isinstance(columns, np.ndarray):
+        return pd.DataFrame(columns)
+    # A Series keeps its dtype but not its index: rows pair up by position, as with arrays.
+    plain = {
+        name: values.array if isinstance(values, pd.Series) else values
+        for name, values in columns.items()
+    }
+    try:
+        return pd.DataFrame(plain)
+    except ValueError as error:
+        shapes = {name: np.shape(values) for name, values in list(plain.items())[:20]}
+        raise DataError(
+            f"The columns must be sequences of equal length, but their shapes are {shapes}."
+        ) from error
+
+
+def refuse_duplicates(names: Sequence[str], source: str) -> None:
+    if len(set(names)) < len(names):
+        name = Counter(names).most_common(1)[0][0]
+        raise DataError(f"{source} has duplicate columns named {name!r}. Rename or remove one.")
+
+
+def respell(header: Sequence[str], wanted: Collection[str]) -> list[str]:
+    """The header, with each wanted name in place of the one column that differs only in case."""
+    names, exact = list(header), set(wanted)
+    if absent := exact.difference(names):
+        folded = Counter(name.casefold() for name in names)
+        spelling = {name.casefold(): name for name in sorted(absent)}
+        for j, name in enumerate(names):
+            if name not in exact and folded[name.casefold()] == 1:
+                names[j] = spelling.get(name.casefold(), name)
+    return names
+
+
+def require(header: Sequence[str], wanted: Iterable[str], source: str | None) -> None:
+    present = set(header)
+    for name in wanted:
+        if name not in present:
+            hint = suggest(name, header) if header else "It has no columns."
+            if len(header) == 1 and source:
+                hint += " Cells must be separated by commas, semicolons, tabs or |."
+            if header and all(re.fullmatch(r"[-+.,\d]+", each) for each in header):
+                hint += " The first row must hold the column names."
+            raise DataError(f"{source or 'The table'} has no column {name!r}. {hint}")

@@ -1,0 +1,142 @@
+"""The transforms that learn from the data: center, scale, poly and bs.
+
+They see the data only through sums, so they learn the same from batches and from several
+processes as from one table. Each pair is `learn(sample, options)` and `apply(x, state)`.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.data.peers import Peers
+
+MAX_DEGREE = 20
+MAX_KNOTS = 1000
+
+
+@dataclass
+class Sample:
+    """The values of one expression, as batches of (sorted values, their counts)."""
+
+    batches: Iterable[tuple[np.ndarray, np.ndarray]]
+    peers: Peers
+
+    def total(self, part: Callable[[np.ndarray, np.ndarray], Any]) -> np.ndarray:
+        own = sum((np.asarray(part(x, counts), float) for x, counts in self.batches), np.zeros(()))
+        return sum(map(np.asarray, self.peers.share(own.tolist())), np.zeros(()))
+
+    def mean(self) -> tuple[float, float]:
+        size, total = self.total(lambda x, counts: [counts.sum(), counts @ x])
+        return float(total / size), float(size)
+
+    def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """Exact quantiles (R's type 7), found a byte of their bit pattern at a time."""
+        positions = shares * (self.mean()[1] - 1)
+        ranks = np.concatenate([np.floor(positions), np.ceil(positions)])
+        keys, sign = np.zeros(len(ranks), np.uint64), np.uint64(1 << 63)
+        for shift in range(56, -1, -8):
+            trials = keys[:, None] + (np.arange(256, dtype=np.uint64) << np.uint64(shift))
+
+            def count_below(x: np.ndarray, counts: np.ndarray, trials: Any = trials) -> Any:
+                bits = (x + 0.0).view(np.uint64)  # adding 0 turns -0.0 into 0.0
+                ordered = np.where(bits & sign, ~bits, bits | sign)
+                return np.append(0, counts.cumsum())[np.searchsorted(ordered, trials)]
+
+            passed = (self.total(count_below) <= ranks[:, None]).sum(axis=1)
+            keys = trials[np.arange(len(ranks)), passed - 1]
+        low, high = np.where(keys & sign, keys ^ sign, ~keys).view(np.float64).reshape(2, -1)
+        return low + (high - low) * (positions - np.floor(positions))
+
+
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    if not isinstance(value, int) or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most}")
+    return value
+
+
+def learn_center(sample: Sample) -> dict[str, Any]:
+    return learn_scale(sample, scale=False)
+
+
+def learn_scale(sample: Sample, center: Any = True, scale: Any = True, ddof: Any = 1) -> dict:
+    mean, size = sample.mean()
+    center = mean if center is True else float(center)
+    if scale is True:
+        scale = np.sqrt(sample.total(lambda x, counts: counts @ (x - center) ** 2) / (size - ddof))
+        if not scale > 4 * np.finfo(float).eps * abs(center):
+            raise ValueError("its values are all the same")
+    return {"center": center, "scale": float(scale or 1)}
+
+
+def apply_scale(x: np.ndarray, center: float, scale: float) -> np.ndarray:
+    return (x - center) / scale
+
+
+def learn_poly(sample: Sample, degree: Any = 1, raw: Any = False) -> dict[str, Any]:
+    """The three-term recurrence of the polynomials that are orthonormal on the sample."""
+    whole("degree", degree, 1, MAX_DEGREE)
+    if raw:
+        return {"center": 0.0, "shifts": [0.0] * degree, "norms": None}
+    center, size = sample.mean()
+    shifts, norms = [0.0], [size**0.5]
+
+    def moments(x: np.ndarray, counts: np.ndarray) -> list[float]:
+        square = apply_poly(x, center, shifts, [*norms, 1.0])[:, -1] ** 2 * counts
+        return [square.sum(), square @ (x - center)]
+
+    for _ in range(degree):
+        square, moment = sample.total(moments)
+        floor = 1e-10 * norms[-1] if len(norms) > 1 else 1e-15 * abs(center)
+        if not square**0.5 > floor:
+            raise ValueError("degree must be less than the number of distinct values")
+        norms.append(float(square**0.5))
+        shifts.append(float(moment / square))
+    return {"center": center, "shifts": shifts[:-1], "norms": norms}
+
+
+def apply_poly(x: np.ndarray, center: float, shifts: list, norms: list | None) -> np.ndarray:
+    if norms is None:
+        return x[:, None] ** np.arange(1, len(shifts) + 1)
+    basis = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+    for k, shift in enumerate(shifts):
+        basis.append(((x - center - shift) * basis[-1] - norms[k] * basis[-2]) / norms[k + 1])
+    return np.stack(basis[2:], axis=1)
+
+
+def learn_bs(
+    sample: Sample,
+    df: Any = None,
+    knots: Any = None,
+    degree: Any = 3,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+) -> dict[str, Any]:
+    whole("degree", degree, 1, MAX_DEGREE)
+    if df is not None and knots is not None:
+        raise ValueError("give df or knots, not both")
+    inner = 0 if df is None else whole("df", df, degree, MAX_KNOTS) - degree
+    low, *middle, high = sample.quantiles(np.linspace(0, 1, inner + 2)).tolist()
+    middle = middle if knots is None else sorted(map(float, knots))
+    low = low if lower_bound is None else float(lower_bound)
+    high = high if upper_bound is None else float(upper_bound)
+    if not all(low <= knot < high for knot in [low, *middle]):
+        raise ValueError(f"its knots must lie from {low:g} to below {high:g}: give other knots")
+    return {"knots": [low] * (degree + 1) + middle + [high] * (degree + 1), "degree": degree}
+
+
+def apply_bs(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
+    """B-splines without the first. Past the bounds their end pieces continue, as in R."""
+    from scipy.interpolate import BSpline
+
+    columns = np.eye(whole("df", len(knots) - degree - 1, 2, MAX_KNOTS + 1))[:, 1:]
+    return BSpline(knots, columns, degree)(x)
+
+
+TRANSFORMS: dict[str, tuple[Callable[..., dict], Callable[..., np.ndarray]]] = {
+    "center": (learn_center, apply_scale),
+    "scale": (learn_scale, apply_scale),
+    "poly": (learn_poly, apply_poly),
+    "bs": (learn_bs, apply_bs),
+}

@@ -1,0 +1,93 @@
+"""Gradients and Hessians of the log-likelihoods, derived by hand (see docs/derivations.md).
+
+They share no code with `likelihoods`, so each checks the other. Fits never call them.
+Shapes are those of `jax.grad` and `jax.hessian`, and a label outside its encoding gives NaN.
+No formula subtracts a probability from 1, which would lose the tail.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import sigmoid
+from jax.typing import ArrayLike
+
+_einsum = partial(jnp.einsum, precision="highest")
+
+
+def zero_one_gradient(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+    """sum_i x_i (y_i - p_i), for labels in {0, 1}."""
+    w, X, y = _floats(w, X, y)
+    z = _einsum("nd,d->n", X, w)
+    residual = y * sigmoid(-z) - (1 - y) * sigmoid(z)
+    return _einsum("n,nd->d", _nan_unless((y == 0) | (y == 1), residual), X)
+
+
+def zero_one_hessian(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+    """-sum_i p_i (1 - p_i) x_i x_i', for labels in {0, 1}."""
+    w, X, y = _floats(w, X, y)
+    return _nan_unless(((y == 0) | (y == 1)).all(), _binary_hessian(w, X))
+
+
+def plus_minus_gradient(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+    """sum_i y_i x_i / (1 + e^(y_i w.x_i)), for labels in {-1, +1}."""
+    w, X, y = _floats(w, X, y)
+    residual = y * sigmoid(-y * _einsum("nd,d->n", X, w))
+    return _einsum("n,nd->d", _nan_unless(abs(y) == 1, residual), X)
+
+
+def plus_minus_hessian(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+    """-sum_i p_i (1 - p_i) x_i x_i', for labels in {-1, +1}."""
+    w, X, y = _floats(w, X, y)
+    return _nan_unless((abs(y) == 1).all(), _binary_hessian(w, X))
+
+
+def multinomial_gradient(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+    """Row k is sum_i x_i ([y_i = k] - p_ik). W and the result are (K-1, d)."""
+    W, X, y = _floats(W, X, y)
+    p, rest = _class_probabilities(W, X)
+    is_label = _one_hot(y, len(W) + 1)
+    gradient = _einsum("nk,nd->kd", jnp.where(is_label[:, :-1], rest, -p), X)
+    return _nan_unless(is_label.any(axis=1).all(), gradient)
+
+
+def multinomial_hessian(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+    """Block [k, :, l, :] is -sum_i p_ik ([k = l] - p_il) x_i x_i'; in all (K-1, d, K-1, d)."""
+    W, X, y = _floats(W, X, y)
+    p, rest = _class_probabilities(W, X)
+    weighted = p[:, :, None] * X[:, None, :]
+    across = _einsum("nka,nlb->kalb", weighted, weighted)
+    within = -_einsum("nka,nb->kab", weighted * rest[:, :, None], X)
+    same_class = jnp.eye(len(W), dtype=bool)[:, None, :, None]
+    hessian = jnp.where(same_class, within[:, :, None, :], across)
+    return _nan_unless(_one_hot(y, len(W) + 1).any(axis=1).all(), hessian)
+
+
+def _binary_hessian(w: Array, X: Array) -> Array:
+    z = _einsum("nd,d->n", X, w)
+    return -_einsum("na,nb->ab", (sigmoid(z) * sigmoid(-z))[:, None] * X, X)
+
+
+def _class_probabilities(W: Array, X: Array) -> tuple[Array, Array]:
+    """p and 1 - p for all classes but the reference. The second is the other classes' sum."""
+    p = jax.nn.softmax(jnp.pad(_einsum("nd,kd->nk", X, W), ((0, 0), (0, 1))))
+    rest = _einsum("nl,lk->nk", p, 1 - jnp.eye(len(W) + 1, len(W), dtype=p.dtype))
+    return p[:, :-1], rest
+
+
+def _one_hot(y: Array, n_classes: int) -> Array:
+    return y[:, None] == jnp.arange(n_classes, dtype=y.dtype)[None, :]
+
+
+def _nan_unless(valid: Array, result: Array) -> Array:
+    return jnp.where(valid, result, jnp.nan)
+
+
+def _floats(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> tuple[Array, Array, Array]:
+    with jax.numpy_dtype_promotion("standard"):
+        dtype = jnp.result_type(w, X, float)
+    w, X, y = (jnp.asarray(each, dtype) for each in (w, X, y))
+    if y.shape != X.shape[:1]:  # a column of labels would broadcast to a plausible number
+        raise ValueError(f"y needs one label per row of X: shape {X.shape[:1]}, not {y.shape}.")
+    return w, X, y

@@ -1,0 +1,61 @@
+"""Checking the closed forms that ship with the package."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxlogit import closed_form, likelihoods
+from jaxlogit.errors import DataError
+from jaxlogit.verification.verify import Report, verify
+
+LIKELIHOODS = ("zero_one", "plus_minus", "multinomial")
+_MAX_ROWS, _MAX_COEFFICIENTS = 2_000, 200
+
+
+def verify_closed_forms(
+    X: ArrayLike | None = None, y: ArrayLike | None = None
+) -> dict[str, Report]:
+    """A report on each likelihood's gradient and Hessian, on seeded data or on (X, y).
+
+    Labels may be of any kind; the binary forms take the last class against the rest. A formula is
+    as right on a part as on the whole, so larger data is thinned evenly to 2,000 rows, and to the
+    columns that give 200 coefficients.
+    """
+    if (X is None) != (y is None):
+        raise ValueError("Pass both X and y, or neither.")
+    return {
+        name: verify(
+            getattr(likelihoods, name),
+            example_args(name, X, y),
+            gradient=getattr(closed_form, f"{name}_gradient"),
+            hessian=getattr(closed_form, f"{name}_hessian"),
+        )
+        for name in LIKELIHOODS
+    }
+
+
+def example_args(
+    likelihood: str, X: ArrayLike | None = None, y: ArrayLike | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(w, X, y) in a likelihood's encoding, with a seeded w of moderate scores."""
+    rng = np.random.default_rng(0)
+    if X is None or y is None:
+        X, y = np.c_[np.ones(50), rng.normal(size=(50, 3))], rng.integers(3, size=50)
+    X, y = np.asarray(X), np.asarray(y)
+    if X.ndim != 2 or y.shape != X.shape[:1] or not X.size:
+        raise DataError(f"X must be (n, d) and y must be (n,), not {X.shape} and {y.shape}.")
+    classes, codes = np.unique(y, return_inverse=True)
+    if likelihood == "multinomial":
+        leading: tuple[int, ...] = (max(len(classes) - 1, 1),)
+    else:
+        leading, positive = (), (codes == len(classes) - 1).astype(int)
+        codes = positive if likelihood == "zero_one" else 2 * positive - 1
+    rows = _evenly(len(X), _MAX_ROWS)
+    columns = _evenly(X.shape[1], max(_MAX_COEFFICIENTS // np.prod(leading, dtype=int), 1))
+    X = X[np.ix_(rows, columns)].astype(float)
+    spread = np.abs(X).max(axis=0) * np.sqrt(len(columns))
+    w = rng.normal(size=(*leading, len(columns))) / np.where(spread > 0, spread, 1)
+    return w, X, codes[rows]
+
+
+def _evenly(size: int, most: int) -> np.ndarray:
+    return np.linspace(0, size - 1, min(size, most)).round().astype(int)

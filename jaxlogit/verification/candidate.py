@@ -1,0 +1,146 @@
+"""Calling a candidate safely, and deciding whether it differs by more than rounding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogit.verification.probes import Probe
+from jaxlogit.verification.reference import EPS, Reference
+
+RTOL = 1e-11  # a plain loop over a million rows rounds by about this much
+_NOISE_LIMIT = 1e-5  # scatter beyond this is never excused as rounding
+
+
+class WrongShape(Exception):
+    """The result has too many or too few numbers to compare."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A candidate and the truth at one probe. `scale` is each entry's natural size."""
+
+    probe: Probe
+    got: np.ndarray
+    truth: np.ndarray
+    scale: np.ndarray
+    agrees: bool
+
+
+class Candidate:
+    """A user's value (order 0), gradient (1) or Hessian (2), as a function of a flat vector."""
+
+    def __init__(self, function: Callable, order: int, reference: Reference) -> None:
+        self._function, self.order, self.reference = function, order, reference
+        self.error: Exception | None = None  # the first that it raised
+        self.misshapen = ""  # set where it has the right count of numbers in another shape
+        typical = reference.typical(lambda probe: reference.truth(probe, order))
+        self._slope = 0 * reference.direction  # a Hessian also holds the gradient's rounding
+        if order == 2:
+            self._slope = reference.typical(lambda probe: probe.autodiff[1])
+            root = np.sqrt(np.diag(typical))
+            typical = typical + np.outer(root, root)
+        self._typical = typical
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """The result, flattened as the truth is; NaN where the candidate raises."""
+        flat = self.reference.function
+        args = (flat.unflatten(x), *flat.rest)
+        errors = []
+        for copy in (np.array, jnp.array):  # copies, which it may overwrite; `.at[]` needs JAX's
+            try:
+                result = self._function(*_map_arrays(copy, args))
+            except Exception as error:
+                errors.append(error)
+            else:
+                return self._flatten(result)
+        self.error = self.error or errors[0]
+        return np.full(x.shape * self.order, np.nan)
+
+    def sample(self, probe: Probe) -> Sample:
+        """Compare at one probe."""
+        got, truth = self(probe.x), self.reference.truth(probe, self.order)
+        scale = self.scale(truth)
+        error = np.max(np.abs(got - truth) / scale)
+        agrees = (
+            error <= RTOL
+            or (error <= _NOISE_LIMIT and error <= 10 * self._scatter(probe.x, scale))
+            or (probe.place in ("zero", "the given point") and self._within_jump(probe, got, scale))
+        )
+        return Sample(probe, got, truth, scale, bool(agrees))
+
+    def scale(self, truth: np.ndarray) -> np.ndarray:
+        """The size against which each entry's error counts."""
+        own = np.abs(truth) + self._typical
+        unit = self.reference.ruler.units
+        units = reduce(np.multiply.outer, [unit] * self.order, np.ones(()))
+        # An entry that is zero in theory holds the rounding of the others.
+        others = np.minimum(
+            own.max() + self._slope.max(),
+            ((own * units).max() + (self._slope * unit).max()) / units,
+        )
+        return own + 8 * EPS / RTOL * others + 1e-150
+
+    def _scatter(self, x: np.ndarray, scale: np.ndarray) -> float:
+        """How much the error varies nearby. Rounding jumps about; a wrong formula is smooth."""
+        rng, function = np.random.default_rng(2), self.reference.function
+        reach = 1e-3 * np.where(x == 0, self.reference.direction, x)
+        points = x + reach * rng.uniform(-1, 1, (4, len(x)))
+        errors = [(self(p) - function.derivative(p, self.order)) / scale for p in points]
+        finite = [error for error in errors if np.isfinite(error).all()]
+        return float(np.ptp(finite, axis=0).max()) if finite else 0.0
+
+    def _within_jump(self, probe: Probe, got: np.ndarray, scale: np.ndarray) -> bool:
+        """At a kink, such as |w| at 0, anything between the two sides is right."""
+        nudge = 8 * EPS * np.where(probe.x == 0, 1, np.abs(probe.x) / self.reference.ruler.units)
+        nudge = nudge * self.reference.direction
+        sides = [
+            self.reference.function.derivative(probe.x + s, self.order) for s in (nudge, -nudge)
+        ]
+        jump = np.abs(sides[0] - sides[1])
+        return bool(np.all(np.abs(got - sides[0]) <= jump + RTOL * scale))
+
+    def _flatten(self, result: Any) -> np.ndarray:
+        flat, order = self.reference.function, self.order
+        wanted, matrix = flat.shape * order, flat.given.shape * order
+        try:
+            if order and not jax.tree_util.treedef_is_leaf(flat.tree):
+                result = result if hasattr(result, "shape") else self._join(result)
+            array = np.asarray(result)
+            if array.dtype.kind not in "iuf":
+                raise TypeError
+        except (TypeError, ValueError) as error:
+            what = "None" if result is None else f"a {type(result).__name__} of another form"
+            like = ("one number", "the form of jax.grad", "the form of jax.hessian")[order]
+            raise WrongShape(f"returns {what}, where {like} is expected") from error
+        if array.shape not in (wanted, matrix):
+            self.misshapen = f"has shape {array.shape}, where {wanted} is expected"
+            if array.size != np.prod(matrix):
+                raise WrongShape(self.misshapen)
+        return array.astype(float).reshape(matrix)
+
+    def _join(self, result: Any) -> np.ndarray:
+        """A pytree from jax.grad as one vector, or one from jax.hessian as one matrix."""
+        flat = self.reference.function
+        parts = zip(flat.tree.flatten_up_to(result), flat.shapes, strict=True)
+        if self.order == 1:
+            return np.concatenate([_ravel(part, [shape]) for part, shape in parts])
+        rows = []
+        for row, shape in parts:
+            blocks = zip(flat.tree.flatten_up_to(row), flat.shapes, strict=True)
+            rows.append(np.hstack([_ravel(block, [shape, other]) for block, other in blocks]))
+        return np.vstack(rows)
+
+
+def _ravel(block: Any, shapes: list[tuple[int, ...]]) -> np.ndarray:
+    if np.shape(block) != sum(shapes, ()):
+        raise ValueError("A leaf has the wrong shape.")
+    return np.reshape(block, [np.prod(shape, dtype=int) for shape in shapes])
+
+
+def _map_arrays(convert: Callable, args: tuple) -> tuple:
+    return jax.tree.map(lambda leaf: convert(leaf) if isinstance(leaf, np.ndarray) else leaf, args)

@@ -1,0 +1,102 @@
+"""Where to compare: the given point, zero, random points and large scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxlogit.verification.function import FlatFunction
+
+MODERATE = 8.0  # up to this score, no reasonable formula overflows or loses digits
+REMOTE = 2e3  # past this one, right formulas lose digits too: exp(a - b) for huge a and b
+_SMALL = (0.41, 1.13, 2.27, 4.93)  # not round, as thresholds and poles are
+_LARGE = (15.0, 45.0, 150.0, 1e3, -1e3, 1e6, -1e6, 1e9)
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A point, with autodiff's value, gradient and Hessian times the probes' direction."""
+
+    place: str
+    x: np.ndarray
+    score: float
+    autodiff: list[np.ndarray]
+    extreme: bool  # chosen for its large scores, far from anything that the caller asked about
+
+    @property
+    def remote(self) -> bool:
+        """So extreme that only an overflow or a named slip counts: a faint term shows here."""
+        return self.extreme and self.score > REMOTE
+
+
+class Ruler:
+    """Measures points by their largest score, so that probes suit the data's units.
+
+    The design matrix is the largest array, among the arguments and what the function closes over,
+    that can multiply the coefficients. Without one, a point's score is its largest entry.
+    """
+
+    def __init__(self, function: FlatFunction) -> None:
+        size = len(function.given)
+        places = function.unflatten(np.arange(size))
+        places = max(function.tree.flatten_up_to(places), key=np.size)
+        layouts = (np.atleast_2d(places), np.atleast_2d(places).T)
+        matrices = [a for a in function.arrays if a.ndim == 2 and a.any() and np.isfinite(a).all()]
+        matrices.sort(key=np.size, reverse=True)
+        pairs = [(X, at) for X in matrices for at in layouts if at.shape[1:] == X.shape[1:]]
+        self.design: np.ndarray | None
+        self.design, self._places = pairs[0] if pairs else (None, places)
+        self.noun = "a score" if pairs else "an entry of w"
+        self.units = np.ones(size)
+        if self.design is not None:
+            spread = np.sqrt(np.square(self.design, dtype=float).mean(axis=0))
+            self.units[self._places] = 1 / np.where(spread > 0, spread, 1)
+        elif matrices:
+            self.units /= max(1.0, np.abs(matrices[0].astype(float)).max())
+
+    def score(self, x: np.ndarray) -> float:
+        """The largest |x_i.w|."""
+        if self.design is None:
+            return float(np.abs(x / self.units).max())
+        others = np.delete(x, self._places.ravel())  # such as a separate intercept
+        return float(np.abs(np.append(self.design @ x[self._places].T, others)).max())
+
+    def describe(self, x: np.ndarray) -> str:
+        """The size of a point in words, rounded down."""
+        size = np.abs(x).max() if self.design is None else self.score(x)
+        return f"{self.noun} of {int(size) if 10 <= size < 1e5 else format(size, '.3g')}"
+
+    def direction(self, rng: np.random.Generator) -> np.ndarray:
+        """A random point whose largest score is 1."""
+        x = rng.normal(size=len(self.units)) * self.units
+        return x / self.score(x)
+
+    def ray(self, x: np.ndarray) -> np.ndarray:
+        """The point without the entries that the design matrix does not multiply."""
+        kept = np.zeros_like(x)
+        kept[self._places] = x[self._places]
+        return x if self.design is None else kept
+
+
+def choose_probes(function: FlatFunction, ruler: Ruler, direction: np.ndarray) -> list[Probe]:
+    """Seeded probes. Some may lie outside the function's domain, where its value is not finite."""
+    rng, given = np.random.default_rng(0), function.given
+
+    def probe(place: str, x: np.ndarray, extreme: bool = False) -> Probe:
+        return Probe(place, x, ruler.score(x), function.along(x, direction), extreme)
+
+    def inside(x: np.ndarray) -> Probe:
+        for _ in range(20):
+            if np.isfinite((found := probe("a random point", x)).autodiff[0]):
+                break
+            x = given + (x - given) / 3
+        return found
+
+    probes = [probe("the given point", given), probe("zero", np.zeros_like(given))]
+    probes += [inside(score * ruler.direction(rng)) for score in _SMALL]
+    probes += [inside(given * rng.lognormal(0, 0.3, len(given)) + ruler.direction(rng) / 10)]
+    tail = ruler.direction(rng)
+    probes += [probe(ruler.describe(s * tail * 1.0001), s * tail, True) for s in _LARGE]
+    if not np.isfinite(probes[-1].autodiff[0]) and probes[0].score > 0:  # as for log(w)
+        far = given * rng.lognormal(0, 0.3, len(given)) * 1e3 / probes[0].score
+        probes.append(probe(ruler.describe(far), far, True))
+    return probes

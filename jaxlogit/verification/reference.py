@@ -1,0 +1,121 @@
+"""The true derivatives at each probe: autodiff, wherever finite differences do not object."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxlogit.verification.function import FlatFunction
+from jaxlogit.verification.probes import MODERATE, Probe, Ruler, choose_probes
+
+KINDS = ("value", "gradient", "Hessian")
+EPS = float(np.finfo(float).eps)
+_DIFFERENCE_RTOL = 1e-7
+_STEPS = (1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
+
+Verdict = Literal["right", "wrong", "unclear"]
+
+
+class Reference:
+    """What every candidate for one function and its arguments is held against."""
+
+    def __init__(self, function: Callable, args: Sequence[Any]) -> None:
+        self.function = FlatFunction(function, args)
+        self.ruler = Ruler(self.function)
+        self.direction = self.ruler.direction(np.random.default_rng(1))
+        self.everywhere = choose_probes(self.function, self.ruler, self.direction)
+        self.probes = [p for p in self.everywhere if np.isfinite(p.autodiff[0])]
+        if not self.probes:
+            raise ValueError(
+                f"{self.function.name} is not finite at any probe. Check args for NaN, for labels "
+                "outside the encoding, and for a point outside the function's domain."
+            )
+        self.truth = cache(self._truth)
+        self._typical = [self.typical(partial(_part, k)) for k in range(3)]
+        self.verdicts = {probe: self._differences(probe) for probe in self.probes}
+
+    def trusted(self, order: int) -> list[Probe]:
+        """The probes at which autodiff can judge a candidate of this order."""
+
+        def trust(probe: Probe) -> bool:
+            verdicts = set(self.verdicts[probe][: max(order, 1)])
+            if probe.extreme:
+                return verdicts == {"right"}
+            return order == 0 or "wrong" not in verdicts
+
+        return [p for p in self.probes if trust(p) and np.isfinite(self.truth(p, order)).all()]
+
+    def typical(self, quantity: Callable[[Probe], np.ndarray]) -> np.ndarray:
+        """The median size at moderate scores: the size of the terms, even where they cancel."""
+        sizes = [np.abs(quantity(p)) for p in self.probes if p.score <= MODERATE]
+        finite = [size for size in sizes if np.isfinite(size).all()]
+        return np.median(finite, axis=0) if finite else np.zeros(np.shape(quantity(self.probes[0])))
+
+    def _truth(self, probe: Probe, order: int) -> np.ndarray:
+        return probe.autodiff[order] if order < 2 else self.function.derivative(probe.x, 2)
+
+    def _differences(self, probe: Probe) -> tuple[Verdict, Verdict]:
+        """Whether autodiff's gradient and Hessian are the slopes of the value and the gradient."""
+        direction, units = self.direction, self.ruler.units
+        at = cache(lambda h: self.function.along(probe.x + h * direction, direction))
+        steps = [step * max(1.0, probe.score / MODERATE) for step in _STEPS]
+        value, gradient, curvature = (
+            np.abs(part) + typical
+            for part, typical in zip(probe.autodiff, self._typical, strict=True)
+        )
+        reach = np.abs(probe.x) + np.abs(direction)  # rounding the point itself moves the result
+        first = _judge(
+            lambda h: at(h)[0],
+            probe.autodiff[1] @ direction,
+            steps,
+            size=value + np.nan_to_num(gradient) @ reach,
+            slope_size=gradient @ np.abs(direction),
+        )
+        if first == "wrong":
+            return first, "unclear"
+        return first, _judge(
+            lambda h: at(h)[1] * units,
+            probe.autodiff[2] * units,
+            steps,
+            size=np.max((gradient + np.nan_to_num(curvature) * probe.score) * units),
+            slope_size=np.max(curvature * units),
+        )
+
+
+def _part(order: int, probe: Probe) -> np.ndarray:
+    return probe.autodiff[order]
+
+
+def _judge(f: Callable, slope: Any, steps: list[float], size: Any, slope_size: Any) -> Verdict:
+    """Is `slope` the derivative of `f` at 0? At a true kink, or in noise, that stays unclear."""
+    previous = np.inf
+    for h in steps:
+        rounding = 16 * EPS * size / h
+        central = (f(h) - f(-h)) / (2 * h)
+        error = np.max(np.abs(central - slope))
+        if np.isfinite(error) and error <= _DIFFERENCE_RTOL * slope_size + rounding:
+            return "right"
+        sides = [(4 * f(s) - f(2 * s) - 3 * f(0.0)) / (2 * s) for s in (h, -h)]
+        doubt = np.max([np.abs(side - central) for side in sides]) + rounding
+        if not np.isfinite(slope).all():  # autodiff's NaN is a fault only where a slope exists
+            error = np.max(np.abs(f(0.1) - f(0.0))) + np.max(np.abs(central))
+        if doubt < error / 100:
+            return "wrong"
+        if doubt > 2 * previous:  # rounding has taken over, and shorter steps only add to it
+            break
+        previous = doubt
+    return "unclear"
+
+
+def onset(fails: Callable[[np.ndarray], bool], x: np.ndarray, ruler: Ruler) -> np.ndarray:
+    """The smallest failing multiple of x. Both signs are tried, as exp overflows on one side."""
+    ends = [end for end in (ruler.ray(x), -ruler.ray(x)) if fails(end)] or [x]
+    found = []
+    for end in ends:
+        low, high = 1e-12, 1.0
+        for _ in range(22):
+            middle = np.sqrt(low * high)
+            low, high = (low, middle) if fails(middle * end) else (middle, high)
+        found.append(high * end)
+    return min(found, key=ruler.score)

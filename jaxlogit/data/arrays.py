@@ -40,6 +40,7 @@ def is_table(data: Any) -> bool:
 
 def as_matrix(data: Any) -> Any:
     """A real (n, d) array: NumPy, JAX or CSR. One dimension means one column."""
+    X: Any
     if type(data) is np.ndarray:
         X = as_real(data, "X")
     elif is_sparse(data) or hasattr(data, "addressable_shards"):

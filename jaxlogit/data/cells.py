@@ -84,6 +84,8 @@ def number_remedy(word: str) -> str:
     unit = number_form(word)
     if unit is None:
         return NA_REMEDY
+    if word.endswith(("-", ")")) and unit in ("", "-"):
+        return "Write a negative number with a minus sign before it."
     if unit:
         return f"Remove the {unit!r} from its numbers."
     return 'Say how its numbers are written, with decimal="," or thousands=",", for example.'

@@ -46,7 +46,7 @@ def refuse_non_finite(X: Any, terms: Sequence[str]) -> None:
         block = np.asarray(X[start : start + step])
         if not (finite := np.isfinite(block)).all():
             row, column = np.argwhere(~finite)[0]
-            refuse_cell(f"Column {terms[column]!r}", start + row, block[row, column])
+            refuse_cell(f"Column {terms[int(column)]!r}", start + row, block[row, column])
 
 
 def refuse_cell(what: str, row: Any, value: Any = np.nan) -> NoReturn:

@@ -114,8 +114,8 @@ class Factor:
 
 def interpret(node: ast.expr, columns: Any, states: Mapping[str, Any]) -> Any:
     if (name := column_name(node)) is not None:
-        values = np.asarray(columns[name])
-        return values if values.dtype == object else real(values)
+        column = np.asarray(columns[name])
+        return column if column.dtype == object else real(column)
     if isinstance(node, ast.Constant):
         return node.value
     values = [interpret(child, columns, states) for child in operands(node)]

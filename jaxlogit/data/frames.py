@@ -30,7 +30,7 @@ class Batch:
 
 
 def tidy_text(text: object) -> str:
-    return unicodedata.normalize("NFC", str(text)).strip()
+    return unicodedata.normalize("NFC", str(text)).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def to_frame(data: Any) -> pd.DataFrame:

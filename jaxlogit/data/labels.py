@@ -133,7 +133,7 @@ def factorize_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.fromiter(ordered, object, len(ordered)), codes
 
 
-def code_dtype(n_classes: int) -> type:
+def code_dtype(n_classes: int) -> Any:
     return np.int8 if n_classes < 128 else np.int32
 
 

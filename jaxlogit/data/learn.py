@@ -42,6 +42,8 @@ def load_table(
     table = Table(source, peers, stack, stream)
     survey = survey_columns(table, recipe, roles, options, formula.takes_all)
     found, size = learn_levels(table, recipe, survey)
+    if len(found.labels) == 0 and table.n_rows:
+        refuse_all_incomplete(table, [*variables, *role_variables(roles)])
     labels.choose_classes(found, options)  # refuse a poor target before any more passes
     check_levels(table, recipe, survey, found, size)
     intercept = options.intercept and formula.intercept
@@ -50,6 +52,14 @@ def load_table(
     response = formula.response and (formula.response.column or formula.response.name)
     more = {"intercept": intercept, "target": response, "reading": reading, "recipe": recipe}
     return table.encode(Encoding.learn(recipe.terms, found, options, **more, **names), recipe)
+
+
+def refuse_all_incomplete(table: Table, names: list[str]) -> None:
+    filled = sum(batch.frame[list(dict.fromkeys(names))].count() for batch in table.store)
+    raise DataError(
+        f"There are no rows to fit, as all {table.n_rows:,} are incomplete. Column "
+        f"{pd.Series(filled).idxmin()!r} has the most empty cells: leave it out with a formula."
+    )
 
 
 def agree_on_formula(source: Source, target: Any, reserved: list[str], peers: Peers) -> Formula:
@@ -69,8 +79,8 @@ def survey_columns(
     """Parse the input, settle each column's kind, and give the table its Reader."""
     factors, response = recipe.factors.values(), recipe.response
     declared = {factor.column for factor in factors if factor.is_category and factor.column}
-    declared -= {name for f in factors if not (f.is_category and f.column) for name in f.variables}
-    labelled = set(declared)
+    other_uses = (f.variables for f in factors if not (f.is_category and f.column))
+    labelled = declared.difference(*other_uses)
     if response and response.column and "trials" not in roles:
         labelled.add(response.column)
         declared |= {response.column} if response.is_category else set()
@@ -115,9 +125,9 @@ def learn_levels(table: Table, recipe: Recipe, survey: Survey) -> tuple[labels.T
         size = sum(share for _, share in shares)
     if size == 0 or len(found.labels) == 0:
         return found, size
-    for name, levels in merge_levels(seen, table.peers).items():
+    for name, met in merge_levels(seen, table.peers).items():
         rank = {level: j for j, level in enumerate(survey.orders.get(name) or ())}
-        recipe.variables[name] = sorted(levels, key=lambda x: rank.get(cells.spell(x), len(rank)))
+        recipe.variables[name] = sorted(met, key=lambda x: rank.get(cells.spell(x), len(rank)))
     for factor in recipe.factors.values():
         for call in factor.calls:
             if ast.unparse(call) not in recipe.states:
@@ -125,9 +135,10 @@ def learn_levels(table: Table, recipe: Recipe, survey: Survey) -> tuple[labels.T
         if own := recipe.variables.get(factor.column or ""):
             recipe.levels[factor.name] = put_in_order(factor, own)
         elif factor.is_category:
-            recipe.levels[factor.name] = put_in_order(
-                factor, computed_levels(table, recipe, factor)
-            )
+            own = computed_levels(table, recipe, factor)
+            if factor.column and not survey.sorts[factor.column]["float"]:
+                own = [cells.as_kind(level, "int") for level in own]
+            recipe.levels[factor.name] = put_in_order(factor, own)
     return found, size
 
 

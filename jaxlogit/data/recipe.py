@@ -84,7 +84,8 @@ class Recipe:
         values = {name: self._evaluate(factor, rows) for name, factor in self.factors.items()}
         for block in self.blocks:
             # Each row has one column per numeric combination, placed by its levels.
-            width, coded, columns = 1, np.True_, [(np.intp(0), np.float64(1))]
+            width, coded = 1, np.True_
+            columns: list[tuple[Any, Any]] = [(np.intp(0), np.float64(1))]
             for name, reduced in block:
                 if name in self.levels:
                     kept = {level: j for j, level in enumerate(self._coded_levels(name, reduced))}

@@ -19,8 +19,8 @@ MAX_TEXT_LEVELS = 10_000
 class Survey:
     """Counts of the sorts of cell in each column. Surveys of different rows add up.
 
-    `labelled` columns are categories whatever they hold; of those, `declared` ones stand in C(),
-    which waives the rules for text. Any other column is numbers unless it has words.
+    `labelled` columns are categories whatever they hold, and any other is numbers unless it has
+    words. `declared` columns stand in C(), which waives the rules for text.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Survey:
         if not alone:
             self.parsed.update(frame[numeric].count().to_dict())
         for name in names:
-            if name in self.labelled or not text.is_numeric(dtypes[name]):
+            if name in self.labelled or name in self.declared or not text.is_numeric(dtypes[name]):
                 self._add_column(batch, name)
 
     def _add_column(self, batch: Batch, name: str) -> None:

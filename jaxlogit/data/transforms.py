@@ -80,7 +80,9 @@ def learn_poly(sample: Sample, degree: Any = 1, raw: Any = False) -> dict[str, A
     if raw:
         return {"center": 0.0, "shifts": [0.0] * degree, "norms": None}
     center, size = sample.mean()
-    shifts, norms = [0.0], [size**0.5]
+    # The first shift takes up the rounding of the mean.
+    shifts = [float(sample.total(lambda x, counts: counts @ (x - center))) / size]
+    norms = [size**0.5]
 
     def moments(x: np.ndarray, counts: np.ndarray) -> list[float]:
         square = apply_poly(x, center, shifts, [*norms, 1.0])[:, -1] ** 2 * counts

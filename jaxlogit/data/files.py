@@ -7,17 +7,19 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
 import pandas as pd
 
-from jaxlogit.data.frames import UNNAMED, Batch, refuse_duplicates, respell, tidy_text, to_frame
+from jaxlogit.data.frames import UNNAMED, Batch, refuse_duplicates, respell, tidy_text
+from jaxlogit.data.spill import batch_rows
 from jaxlogit.errors import DataError
 
 SEPARATORS = ",;\t|"
 SAMPLE_ROWS = 30
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def expand(data: Any) -> list[str]:
@@ -40,18 +42,20 @@ def expand(data: Any) -> list[str]:
 def read_file(
     path: str,
     reading: Mapping[str, Any],
-    cells: int,
+    limit: int,
     wanted: Collection[str],
     text: Collection[str],
 ) -> Iterator[Batch]:
-    """Batches of about `cells` cells, at least one. In a CSV, `text` columns are not parsed."""
+    """At least one batch, each well within `limit` bytes. A CSV's `text` columns stay text."""
     with explained(path, reading):
         with open(path, "rb") as file:
             is_parquet = file.read(4) == b"PAR1" or path.lower().endswith((".parquet", ".pq"))
         if is_parquet:
-            yield from read_parquet(path, cells)
+            from jaxlogit.data.parquet import read_parquet
+
+            yield from read_parquet(path, limit)
         else:
-            yield from read_csv(path, reading, cells, wanted, text)
+            yield from read_csv(path, reading, limit, wanted, text)
 
 
 @contextmanager
@@ -78,26 +82,10 @@ def not_text(path: str, reading: Mapping[str, Any]) -> DataError:
     )
 
 
-def read_parquet(path: str, cells: int) -> Iterator[Batch]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    # Without a buffer size, Arrow reads whole row groups, which may be of any size.
-    with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-        start, rows = 0, max(1, cells // max(1, len(file.schema_arrow)))
-        for piece in file.iter_batches(rows, use_threads=False):
-            frame = to_frame(pa.table(piece))
-            frame.index += start
-            start += len(frame)
-            yield Batch(frame, path)
-        if start == 0:
-            yield Batch(to_frame(file.schema_arrow.empty_table()), path)
-
-
 def read_csv(
     path: str,
     reading: Mapping[str, Any],
-    cells: int,
+    limit: int,
     wanted: Collection[str],
     text: Collection[str],
 ) -> Iterator[Batch]:
@@ -122,7 +110,7 @@ def read_csv(
             names=range(width + 1),
             index_col=False,
             dtype={j: "str" for j in named if header[j] in text},
-            chunksize=max(1, cells // width),
+            chunksize=batch_rows(limit, width),
             keep_default_na=False,
             na_values=["", *reading["na_values"]],
             skipinitialspace=True,
@@ -131,6 +119,7 @@ def read_csv(
             decimal=reading["decimal"],
             thousands=reading["thousands"],
         )
+        last = None
         for frame in chunks:
             frame.index += line + 1
             for j in unnamed:
@@ -144,6 +133,19 @@ def read_csv(
             if width > 1 and names and frame[names[0]].hasnans:
                 frame = frame.dropna(how="all")
             yield Batch(frame, path, is_csv=True)
+            last = frame.iloc[:, :1].copy() if frame.size else last
+        if last is not None:
+            refuse_totals(last.iloc[:, 0], path)
+
+
+def refuse_totals(first_column: pd.Series, path: str) -> None:
+    """A spreadsheet's closing row of totals would pass for one more observation."""
+    cell = first_column.iloc[-1]
+    if str(cell).strip(" :").lower() in TOTALS and (first_column == cell).sum() == 1:
+        raise DataError(
+            f"Line {first_column.index[-1]} of {path} starts with {cell!r}, like a row of totals. "
+            "Remove it. If it is an observation, move it up from the end."
+        )
 
 
 class Preceded:
@@ -165,9 +167,12 @@ def find_header(lines: list[str], path: str, skip: int) -> tuple[str, list[str],
     tables = {}
     for separator in SEPARATORS:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        tables[separator] = [
-            (row, skip + reader.line_num) for row in reader if any(map(str.strip, row))
-        ]
+        with suppress(csv.Error):  # under the wrong separator, a wide row is one overlong cell
+            tables[separator] = [
+                (row, skip + reader.line_num) for row in reader if any(map(str.strip, row))
+            ]
+    if not tables:
+        raise DataError(f"{path} has a cell of over {csv.field_size_limit():,} characters.")
     if not all(tables.values()):
         raise DataError(f"{path} is empty. It needs a header and rows.")
 
@@ -175,11 +180,13 @@ def find_header(lines: list[str], path: str, skip: int) -> tuple[str, list[str],
         rows = tables[separator]
         return Counter(len(row) for row, _ in rows[1:] or rows).most_common(1)[0]
 
-    def merit(separator: str) -> tuple[bool, bool, int, int]:
+    def merit(separator: str) -> tuple[int, ...]:
+        """Does it split the header and the rows alike? A comma is likeliest to be mere text."""
         (width, count), first = usual_width(separator), len(tables[separator][0][0])
-        return first > 1 and width > 1, first == width > 1, count if width > 1 else 0, first
+        splits = first > 1 and width > 1
+        return splits, first == width > 1, count * (width > 1), splits and separator != ",", first
 
-    separator = max(SEPARATORS, key=merit)
+    separator = max(tables, key=merit)
     rows, (width, _) = tables[separator], usual_width(separator)
     filled = [sum(bool(cell.strip()) for cell in row) for row, _ in rows]
     if len(rows[0][0]) < width or filled[0] <= width // 2:

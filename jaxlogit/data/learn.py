@@ -18,13 +18,11 @@ from jaxlogit.data.recipe import Recipe, refuse_undefined
 from jaxlogit.data.rows import Reader
 from jaxlogit.data.source import Source
 from jaxlogit.data.spill import Store
-from jaxlogit.data.survey import Survey, as_category, check_text_levels
+from jaxlogit.data.survey import Survey, as_category, check_text_levels, limit_levels
 from jaxlogit.data.tables import Table, role_variables, row_roles, target_role
 from jaxlogit.data.transforms import TRANSFORMS, Sample
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
-
-MAX_LEVELS = 100_000
 
 
 def load_table(
@@ -146,8 +144,7 @@ def add_levels(name: str, levels: set, values: Any) -> None:
     values = pd.Categorical(values)
     counts = np.bincount(values.codes.astype(np.intp) + 1, minlength=len(values.categories) + 1)
     levels.update(values.categories[counts[1:] > 0].tolist())
-    if len(levels) > MAX_LEVELS:
-        raise DataError(f"{name!r} has over {MAX_LEVELS:,} levels. Group them, or leave it out.")
+    limit_levels(name, len(levels))
     if levels & {np.inf, -np.inf}:
         raise DataError(f"{name!r} has an infinite value. Correct or remove those rows.")
 

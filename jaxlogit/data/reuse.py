@@ -16,14 +16,20 @@ from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.rows import Reader
 from jaxlogit.data.source import Source
+from jaxlogit.data.spill import batch_rows
 from jaxlogit.data.tables import Table, role_variables, row_roles, target_role
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions, split_keywords
 
+BATCHED_LIMIT = "300MB"  # larger batches would make prediction no quicker
 
-def open_source(encoding: Encoding, data: Any, reading: Mapping[str, Any] | None) -> Source:
+
+def open_source(
+    encoding: Encoding, data: Any, reading: Mapping[str, Any] | None, limit: Any = None
+) -> Source:
     (options,) = split_keywords({**encoding.reading, **(reading or {})}, DataOptions)
-    return Source(data, {name: getattr(options, name) for name in READING}, options.memory_limit)
+    limit = options.memory_limit or limit
+    return Source(data, {name: getattr(options, name) for name in READING}, limit)
 
 
 def recipe_for(encoding: Encoding, source: Source, roles: Mapping[str, Any]) -> Recipe:
@@ -70,11 +76,12 @@ def table_designs(
     encoding: Encoding, data: Any, offset: Any, reading: Mapping[str, Any] | None, whole: bool
 ) -> Iterator[Design]:
     """Designs of bounded size, or if `whole`, one for each batch of the input."""
-    source, roles = open_source(encoding, data, reading), row_roles(DataOptions(offset=offset))
+    source = open_source(encoding, data, reading, None if whole else BATCHED_LIMIT)
+    roles = row_roles(DataOptions(offset=offset))
     recipe = recipe_for(encoding, source, roles)
     reader, n_rows = reader_for(encoding, recipe, source, roles), 0
     for batch in source.batches(*wanted_columns(reader)):
-        size = max(1, len(batch.frame) if whole else source.cells // max(1, len(encoding.terms)))
+        size = len(batch.frame) + 1 if whole else batch_rows(source.limit, len(encoding.terms))
         for start in range(0, len(batch.frame), size):
             frame = batch.frame.iloc[start : start + size]
             rows = reader.read(replace(batch, frame=frame, start=batch.start + start))

@@ -10,9 +10,6 @@ from jaxlogit.data.files import expand, read_file
 from jaxlogit.data.frames import Batch, require, respell, to_frame
 from jaxlogit.data.spill import memory_limit
 
-MAX_BATCH_CELLS = 1 << 21
-BYTES_PER_CELL = 300  # a batch is held as text, tokens, columns and design, with room to spare
-
 
 class Source:
     def __init__(self, data: Any, reading: Mapping[str, Any], limit: Any = None) -> None:
@@ -22,7 +19,6 @@ class Source:
         self.reading = reading
         self.missing_numbers = [float(x) for x in reading["na_values"] if re.fullmatch(NUMBER, x)]
         self.limit = memory_limit(limit) if self.is_files else sys.maxsize
-        self.cells = min(MAX_BATCH_CELLS, max(1000, self.limit // BYTES_PER_CELL))
         self.name = self.paths[0] if self.paths else None
 
     def header(self) -> list[str] | None:
@@ -45,6 +41,8 @@ class Source:
             require(names, wanted, batch.path)
             if self.missing_numbers and not batch.is_csv:
                 batch.frame = batch.frame.mask(batch.frame.isin(self.missing_numbers))
+            if self.is_files:  # a copy joins columns into blocks, which makes every pass quicker
+                batch.frame = batch.frame.copy()
             batch.start, start = start, start + len(batch.frame)
             yield batch
 
@@ -52,7 +50,7 @@ class Source:
         if not self.is_files:
             yield Batch(self.frame.copy(deep=False))
         for path in self.paths:
-            yield from read_file(path, self.reading, self.cells, wanted, text)
+            yield from read_file(path, self.reading, self.limit, wanted, text)
 
 
 def with_progress(batches: Iterable[Batch], task: str, total: int | None = None) -> Iterator[Batch]:

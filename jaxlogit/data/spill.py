@@ -16,6 +16,8 @@ import psutil
 from jaxlogit.errors import DataError
 
 CGROUP = Path("/sys/fs/cgroup")
+MAX_BATCH_CELLS = 1 << 23
+BYTES_PER_CELL = 300  # a batch is held as text, tokens, columns and design, with room to spare
 
 
 def available_memory() -> int:
@@ -45,6 +47,11 @@ def memory_limit(limit: Any) -> int:
     if size is None or float(size[1]) == 0:
         raise ValueError(f'memory_limit must be a size such as "500MB" or "2GB", not {limit!r}.')
     return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
+
+
+def batch_rows(limit: int, width: int) -> int:
+    """How many rows to handle at once."""
+    return max(1, min(MAX_BATCH_CELLS, max(1000, limit // BYTES_PER_CELL)) // max(1, width))
 
 
 def temporary_file(stack: ExitStack) -> IO[bytes]:

@@ -14,6 +14,7 @@ from jaxlogit.data.peers import Peers
 from jaxlogit.errors import DataError
 
 MAX_TEXT_LEVELS = 10_000
+MAX_LEVELS = 100_000  # in C()
 
 
 class Survey:
@@ -68,6 +69,8 @@ class Survey:
 
     def _add_text(self, batch: Batch, name: str) -> None:
         cells, sorts = text.read_cells(batch.frame[name], self.reading), self.sorts[name]
+        if name in self.labelled:
+            limit_levels(name, len(cells.text))
         counts = np.bincount(cells.codes + 1, minlength=len(cells.text) + 1)[1:]
         is_number = ~np.isnan(cells.numbers)
         numbers = cells.text[is_number]
@@ -77,7 +80,7 @@ class Survey:
         elif name in self.labelled or not batch.is_csv:
             truths = numbers.str.lower().isin(list(text.TRUTHS))
             whole = numbers.str.fullmatch("[-+]?[0-9]+")
-            padded = numbers[numbers.str.fullmatch("0[0-9]+")]
+            padded = numbers[numbers.str.fullmatch("0[0-9]+|[0-9]{19,}")]  # codes, not amounts
             sorts.update(bool=int(truths.sum()), int=int(whole.sum()), padded=len(padded))
             sorts["float"] += int((~truths & ~whole).sum())
             if len(padded) and name not in self.labelled:
@@ -155,6 +158,14 @@ class Survey:
 
 def as_category(name: str) -> str:
     return f"write C({name if name.isidentifier() else f'`{name}`'}) in a formula."
+
+
+def limit_levels(name: str, count: int) -> None:
+    if count > MAX_LEVELS:
+        raise DataError(
+            f"{name!r} has over {MAX_LEVELS:,} different values: it looks continuous, or like an "
+            "identifier, and cannot give levels or classes. Group its values, or leave it out."
+        )
 
 
 def too_many_levels(name: str, count: str, example: str) -> DataError:

@@ -21,7 +21,7 @@ from jaxlogit.data.frames import Batch, tidy_text
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.rows import Reader, Rows
 from jaxlogit.data.source import Source, with_progress
-from jaxlogit.data.spill import DiskArray, Store, available_memory
+from jaxlogit.data.spill import DiskArray, Store, available_memory, batch_rows
 from jaxlogit.data.survey import Survey
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
@@ -150,7 +150,7 @@ class Table:
         }
         frames, kept, start = [], [], 0
         for rows in self:
-            for piece in rows.pieces(n if whole else max(1, self.source.cells // max(1, d))):
+            for piece in rows.pieces(n if whole else batch_rows(self.source.limit, d)):
                 with piece.located():
                     y = labels.recode(*piece.tally(), encoding.classes, encoding.positive)
                     values = {"y": y, **piece.columns, "X": recipe.build(piece)}

@@ -53,6 +53,8 @@ def test_spellings_of_a_file_give_one_design(text, options, tmp_path):
         (CLEAN + "1,b,no\n" * 40 + "1,5,b,no\n", "Line 45 .* no name"),
         (CLEAN + '1,"b,no\n', "unclosed quote"),
         ("x,y\n1,0\n2,1\n3,?\n", r"'y' is mostly numbers, but has '\?'"),
+        ("g,x,y\na,1,1\nb,2,1\na,1,0\nTotal,4,2\n", "Line 5 .* row of totals"),
+        ("x, kg;y\n1,5;0\n2,5;1\n", "'x, kg' is mostly numbers"),
         (b"PAR1 cut short", "Cannot read"),
     ],
 )
@@ -68,6 +70,7 @@ def test_an_unclear_file_is_refused_with_the_cause(text, message, tmp_path):
         ("-1 +1 -1", [-1, 1]),
         ("0 1.0 1", [0.0, 1.0]),
         ("TRUE false True", [False, True]),
+        (f"{10**20} {10**20 + 1}", [str(10**20), str(10**20 + 1)]),
         ("01 1 01", ["01", "1"]),
     ],
 )
@@ -95,3 +98,9 @@ def test_several_files_match_columns_by_name(tmp_path):
     for path, message in (tmp_path, "is a folder"), (tmp_path / "*.txt", "No file matches"):
         with pytest.raises(DataError, match=message):
             loaded(path, "y")
+
+
+def test_a_very_wide_file(tmp_path):
+    header = ";".join(f"{'gene' * 100}{j}" for j in range(400))
+    path = written(tmp_path, f"y;{header}\n0{';1' * 400}\n1{';2' * 400}\n")
+    assert loaded(path, "y").X.sum(axis=1).tolist() == [400, 800]

@@ -1,5 +1,14 @@
 from . import closed_form as closed_form
 from . import likelihoods as likelihoods
+from .engine.estimate import Status as Status
 from .errors import DataError as DataError
 from .errors import FitWarning as FitWarning
+from .models.fit import fit as fit
+from .models.result import Fit as Fit
+from .models.sweep import Sweep as Sweep
+from .models.sweep import sweep as sweep
+from .solvers.loop import Code as Code
+from .solvers.solve import Solution as Solution
+from .solvers.solve import objective as objective
+from .solvers.solve import solve as solve
 from .verification.verify import verify as verify

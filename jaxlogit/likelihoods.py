@@ -54,7 +54,7 @@ def multinomial_row(scores: Array, label: ArrayLike) -> Array:
     scores = scores * jnp.where(is_label.any(), 1, jnp.nan).astype(scores.dtype)
     # The label against all its rivals is a binary model, whose tails log_sigmoid keeps exact.
     rivals = jnp.where(is_label, -jnp.inf, scores)
-    top = jax.lax.stop_gradient(rivals.max())
+    top = rivals.max()  # differentiating through it keeps the Hessian's tails as well
     own = jnp.where(is_label, scores, 0).sum()
     return log_sigmoid(own - top - jnp.log(jnp.exp(rivals - top).sum()))
 

@@ -1,0 +1,114 @@
+"""Blocks of rows, their products with X, and the sum over blocks that everything runs on."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxlogit.core.arrays import Array, namespace
+
+_CACHE_ELEMENTS = 2**15
+_ACCELERATOR_ELEMENTS = 2**26
+
+
+class Summable(Protocol):
+    """Rows, wherever they live."""
+
+    def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The sum of `function(block, *args)`, a pytree, over all blocks of rows."""
+
+
+class Rows(NamedTuple):
+    """Some rows of data: one block, or all of them.
+
+    Coefficients `theta` are (K, 1 + d), with the intercept first and K = 1 if binary. Per-row
+    values keep the rows on their last axis, where they vectorise.
+    """
+
+    X: Array  # (n, d)
+    y: Array  # (n,)
+    weight: Array  # (n,); padding, held-out folds and resampling are all just weights
+    offset: Array | None = None  # (n, 1) or (n, K)
+
+    def scores(self, theta: Array) -> Array:
+        """(K, n)."""
+        scores = _product(theta[:, 1:], self.X.T) + theta[:, :1]
+        return scores if self.offset is None else scores + self.offset.T
+
+    def pull(self, values: Array) -> Array:
+        """Σ values_i (1, x_i), for (m, n) values: the transpose of `scores`."""
+        xp = namespace(values)
+        return xp.concatenate([values.sum(1, keepdims=True), _product(values, self.X)], axis=1)
+
+    def pull_squares(self, values: Array) -> Array:
+        """Σ values_i (1, x_i²)."""
+        return self._replace(X=self.X**2).pull(values)
+
+    def gram(self, values: Array, single: bool = False) -> Array:
+        """Σ values_i (1, x_i)(1, x_i)ᵀ, as (m, 1 + d, 1 + d); in float32 if `single`."""
+        dtype = jnp.float32 if single else values.dtype
+        X = namespace(self.X).pad(self.X.astype(dtype), ((0, 0), (1, 0)), constant_values=1)
+        (n, p), m = X.shape, len(values)
+        weighted = values.astype(dtype).T[:, :, None] * X[:, None, :]
+        return _product(weighted.reshape(n, m * p).T, X).reshape(m, p, p)
+
+    def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run the part of a computation that lies between two products with X."""
+        return function(*args)
+
+    def take(self, indices: Array) -> "Rows":
+        return jax.tree.map(lambda column: column[indices], self)
+
+    def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        n, d = self.X.shape
+        size = block_rows(d)
+        if n <= size:
+            return function(self, *args)
+
+        def read(start: Array) -> Rows:
+            return jax.tree.map(lambda column: lax.dynamic_slice_in_dim(column, start, size), self)
+
+        return sum_blocks(function, args, read, n, size)
+
+
+def block_rows(n_columns: int) -> int:
+    """Rows in a block: on a CPU, few enough to stay in cache between the two products."""
+    if jax.default_backend() != "cpu":
+        return max(_ACCELERATOR_ELEMENTS // max(n_columns, 1), 256)
+    return 512 if n_columns <= _CACHE_ELEMENTS // 512 else 256
+
+
+def sum_blocks(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    read: Callable[[Array], Rows],
+    n_rows: Array,
+    size: int,
+    stride: Array = 1,
+    skip: Array = 0,
+) -> Any:
+    """Sum `function(read(start), *args)` over blocks skip, skip + stride, ... of `size` rows."""
+
+    @jax.jit  # so that it is traced once, for its shapes and for the loop
+    def term(index: Array) -> Any:
+        first = (skip + index * stride) * size
+        # The last block reaches back, not past the end, and gives repeated rows no weight.
+        start = lax.max(lax.min(first, n_rows - size), jnp.zeros_like(first))
+        position = start + jnp.arange(size, dtype=start.dtype)
+        block = read(start)
+        weight = jnp.where((position >= first) & (position < n_rows), block.weight, 0)
+        return function(block._replace(weight=weight), *args)
+
+    def add(index: Array, total: Any) -> Any:
+        return jax.tree.map(jnp.add, total, term(index))
+
+    count = jnp.asarray(((n_rows + size - 1) // size - skip + stride - 1) // stride, int)
+    zeros = jax.tree.map(jnp.zeros_like, term.eval_shape(count))
+    return lax.fori_loop(jnp.zeros_like(count), count, add, zeros)
+
+
+def _product(a: Array, b: Array) -> Array:
+    # A GPU rounds float32 products to ten bits unless asked not to.
+    return jnp.matmul(a, b, precision="highest") if namespace(a, b) is jnp else a @ b

@@ -1,0 +1,151 @@
+"""Many runs on the same rows, under `vmap`: their passes become one matrix product."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlogit.core.arrays import Array
+from jaxlogit.core.derivatives import Moments
+from jaxlogit.core.objective import Objective, Penalty, Point
+from jaxlogit.core.rows import Rows, block_rows
+from jaxlogit.engine.runs import Run
+from jaxlogit.engine.threads import WORKERS, check_abandoned, in_shares
+from jaxlogit.solvers.loop import Code, Solver, State, Trace, run_compiled, start
+from jaxlogit.solvers.method import Method
+
+_CHUNK_BYTES = 2**27
+_MOST_MEMBERS = 128  # more would push a block's scores out of the cache
+_SEGMENT_SECONDS = 0.5  # between chances to report progress and to notice Ctrl-C
+_AXIS = "members"
+
+
+class Members(NamedTuple):
+    """What differs between runs, stacked on a first axis. None is the same for all."""
+
+    theta: Array
+    penalty: Penalty | None = None
+    arguments: dict[str, Array] | None = None  # of an Optax factory
+    seed: Array | None = None
+    weight: Array | None = None  # (members, n)
+
+
+class Batch(NamedTuple):
+    """Results, stacked like the members."""
+
+    point: Point
+    code: np.ndarray
+    steps: np.ndarray
+    trace: Trace | None
+    compile_seconds: float = 0.0
+
+    def run(self, index: int) -> Run:
+        point, code, steps, trace = jax.tree.map(lambda stacked: stacked[index], self[:4])
+        trace = jax.tree.map(lambda column: column[: steps + 1], trace)
+        return Run(point, Code(int(code)), int(steps), trace)
+
+
+def run_batch(
+    objective: Objective,
+    method: Method,
+    moments: Moments | None,
+    members: Members,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Batch:
+    """Run every member to its end, in chunks of one size, so that they compile once.
+
+    The objective's rows must be `Rows`. Newton's method needs no moments.
+    """
+    count = len(members.theta)
+    size = _chunk_size(objective, method, members)
+    starts, done = range(0, count, size), np.zeros(count)
+
+    def chunk(first: int) -> Members:
+        indices = np.minimum(np.arange(first, first + size), count - 1)
+        return jax.tree.map(lambda stacked: stacked[indices], members)
+
+    def finish(firsts: Iterable[int]) -> dict[int, Any]:
+        results = {}
+        for first in firsts:
+            these, turns = chunk(first), 1.0
+            solver, state, trace = _begin(objective, method, moments, these)
+            while (running := np.asarray(state.status) == Code.RUNNING).any():
+                check_abandoned()
+                shares = np.where(
+                    running, np.asarray(state.steps) / max(method.stopping.max_steps, 1), 1
+                )
+                done[first : first + size] = shares[: count - first]
+                on_progress(float(done.mean()))
+                began = time.perf_counter()
+                state, trace = _advance(objective, method, these, solver, state, trace, turns)
+                state.status.block_until_ready()
+                turns *= min(_SEGMENT_SECONDS / (time.perf_counter() - began), 30)
+            done[first : first + size] = 1
+            results[first] = jax.device_get((state.point, state.status, state.steps, trace))
+        return results
+
+    began = time.perf_counter()
+    these = chunk(0)
+    jax.block_until_ready(
+        _advance(objective, method, these, *_begin(objective, method, moments, these), 0.0)
+    )
+    compile_seconds = time.perf_counter() - began
+    results = {first: part for share in in_shares(finish, starts) for first, part in share.items()}
+    joined = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(results.get, starts))
+    on_progress(1.0)
+    return Batch(*joined)._replace(compile_seconds=compile_seconds)
+
+
+def _chunk_size(objective: Objective, method: Method, members: Members) -> int:
+    count, n_scores, p = members.theta.shape
+    scratch = n_scores * (n_scores * p if method.solver == "newton" else 8)
+    cells = block_rows(p - 1) * scratch + 40 * n_scores * p + 6 * (method.trace_steps or 0)
+    cells += 6 * (n_scores * p) ** 2 if method.solver == "newton" else 0
+    cells += (method.batch_size or 0) * p + (
+        0 if members.weight is None else members.weight[0].size
+    )
+    most = int(np.clip(_CHUNK_BYTES // (8 * cells), 1, _MOST_MEMBERS))
+    return math.ceil(count / (WORKERS * math.ceil(count / most / WORKERS)))
+
+
+def _own(objective: Objective, member: Members) -> Objective:
+    rows = objective.rows
+    if member.weight is not None and isinstance(rows, Rows):
+        rows = rows._replace(weight=member.weight)
+    return replace(objective, rows=rows, penalty=member.penalty or objective.penalty)
+
+
+@jax.jit
+def _begin(
+    objective: Objective, method: Method, moments: Moments, members: Members
+) -> tuple[Solver, State, Trace | None]:
+    def begin(member: Members) -> tuple[Solver, State, Trace | None]:
+        own = _own(objective, member)
+        arguments = method.arguments | (member.arguments or {})
+        seed = method.seed if member.seed is None else member.seed
+        solver = replace(method, arguments=arguments, seed=seed).build(own, lambda: moments)
+        return solver, start(solver, own, member.theta), method.blank_trace(member.theta.dtype)
+
+    return jax.vmap(begin)(members)
+
+
+@partial(jax.jit, donate_argnames="trace")
+def _advance(
+    objective: Objective,
+    method: Method,
+    members: Members,
+    solver: Solver,
+    state: State,
+    trace: Trace | None,
+    turns: Array,
+) -> tuple[State, Trace | None]:
+    def advance(member: Members, solver: Solver, state: State, trace: Trace | None) -> Any:
+        own = _own(objective, member)
+        return run_compiled(solver, own, method.stopping, state, trace, turns, _AXIS)
+
+    return jax.vmap(advance, axis_name=_AXIS)(members, solver, state, trace)

@@ -1,0 +1,161 @@
+"""`solver="auto"` on many rows: exact gradients, steered by the cheapest Hessian that works.
+
+Only the gradient decides where the optimum is. So start from a fit of a sample, precondition
+L-BFGS with the sample's Hessian, and buy a better Hessian only when progress says it would pay.
+A sample that misleads (sorted rows, rare dummies, heavy tails) costs time, never accuracy.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.core.derivatives import Curvature
+from jaxlogit.core.objective import Objective, Point
+from jaxlogit.engine.runs import Run, run_on_host
+from jaxlogit.solvers.loop import Code, State, Stopping
+from jaxlogit.solvers.metric import Factored, Metric, metric_of
+from jaxlogit.solvers.quasi_newton import QuasiNewton
+
+_MOST_COEFFICIENTS = 1500  # for the full multinomial Hessian
+_MOST_CELLS = 2**24  # in any Hessian
+_STRIDE = 8
+_LEAST_SAMPLE_ROWS = 4096
+_ROWS_PER_COEFFICIENT = 16
+_SAMPLE_STEPS = 25
+_SINGLE_PIVOT = 1e-5  # float32 cannot resolve a smaller one
+_NEAR = 0.03  # an error below which the Hessian has all but stopped changing
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Where the next Hessian comes from."""
+
+    curvature: Curvature
+    stride: int
+
+    def finer(self) -> "_Plan":
+        if self.stride > 1:
+            return replace(self, stride=self.stride // _STRIDE or 1)
+        return replace(self, curvature=replace(self.curvature, single=False))
+
+
+def descend(
+    objective: Objective, stopping: Stopping, theta: np.ndarray | None, max_hessians: float
+) -> Run:
+    """Minimise from theta, or from a start of our own. Past `max_hessians`, leave it RUNNING."""
+    plan, free = _first_plan(objective), objective.penalty.free
+    anchored = free.any(0) & ~free.all(0)
+    if plan.curvature.part == "full" or not anchored.any():
+        return _descend(objective, stopping, theta, plan, max_hessians)
+    # Blocks per class fit the model with all K classes free far better; re-anchor it after.
+    penalty = objective.penalty._replace(free=free | anchored)
+    run = _descend(replace(objective, penalty=penalty), stopping, theta, plan, max_hessians)
+    theta = run.point.theta - np.where(free, 0, run.point.theta).sum(0)
+    return run._replace(point=run.point._replace(theta=theta, gradient=run.point.gradient * free))
+
+
+def _descend(
+    objective: Objective,
+    stopping: Stopping,
+    theta: np.ndarray | None,
+    plan: _Plan,
+    max_hessians: float = math.inf,
+) -> Run:
+    partial = plan.curvature.part != "full"
+    centres_classes = partial and not objective.likelihood.is_binary
+    if theta is not None and centres_classes:
+        theta = theta - theta.mean(0)
+    point = _opening(objective, plan) if theta is None else objective.evaluate(theta)
+    run, hessians = None, 0
+    while run is None or (run.code == Code.RUNNING and hessians < max_hessians):
+        if not np.isfinite(point.gradient).all():
+            return Run(point, Code.DIVERGED, 0)
+        metric, plan = _measure(objective, point.theta, plan, stopping.tol < _SINGLE_PIVOT)
+        solver = QuasiNewton(metric, 30 if partial else 10, centres_classes)
+        left = stopping._replace(max_steps=stopping.max_steps - (run.steps if run else 0))
+        watch = _Watch(stopping.tol, _cost_in_passes(objective, plan))
+        latest = run_on_host(solver, objective, left, point, watch)
+        run, point, hessians = run.then(latest) if run else latest, latest.point, hessians + 1
+        if watch.errors and watch.errors[0] < _NEAR:
+            plan = plan.finer()
+    return run
+
+
+def _opening(objective: Objective, plan: _Plan) -> Point:
+    """The fit of a sample, unless that is worse than no fit at all."""
+    zeros = np.zeros(objective.penalty.free.shape)
+    if plan.stride > 1:
+        sample = _sampled(objective, plan.stride)
+        rough = Stopping(0.3 * math.sqrt(zeros.size / _rows(sample).n_rows), _SAMPLE_STEPS)
+        run = _descend(sample, rough, None, _first_plan(sample))
+        if run.trace is not None:
+            point = objective.evaluate(run.point.theta)
+            if point.value < max(run.trace.objective[0], math.log(max(len(zeros), 2))):
+                return point
+    return objective.evaluate(zeros)
+
+
+def _measure(
+    objective: Objective, theta: np.ndarray, plan: _Plan, precise: bool
+) -> tuple[Metric, _Plan]:
+    """The plan's metric; or where that is nearly singular, the next plan's."""
+    while True:
+        with np.errstate(all="ignore"):
+            point = _sampled(objective, plan.stride).evaluate(theta, plan.curvature)
+            metric = metric_of(plan.curvature, point.curvature, objective.penalty)
+        is_sound = not isinstance(metric, Factored) or (
+            metric.damping == 0 and metric.least_pivot > _SINGLE_PIVOT
+        )
+        if is_sound or plan.finer() == plan or not (precise or plan.stride > 1):
+            return metric, plan
+        plan = plan.finer()
+
+
+class _Watch:
+    """Says when the passes still to come would cost more than a new Hessian."""
+
+    def __init__(self, tol: float, cost: float) -> None:
+        self.tol, self.cost = max(tol, 1e-15), cost
+        self.errors: list[float] = []
+
+    def __call__(self, state: State) -> bool:
+        self.errors.append(float(state.error))
+        steps = len(self.errors) - 1
+        if steps == 0 or state.passes < self.cost / 2 or state.error <= self.tol:
+            return False
+        recent = (steps + 1) // 2
+        gain = math.log(self.errors[-1 - recent] / state.error + 1e-300) / recent
+        return gain * (self.cost + 5) < math.log(state.error / self.tol)
+
+
+def _first_plan(objective: Objective) -> _Plan:
+    n_scores, p = objective.penalty.free.shape
+    if n_scores * p**2 > _MOST_CELLS:
+        return _Plan(Curvature("diagonal"), 1)
+    is_full = n_scores == 1 or n_scores * p <= _MOST_COEFFICIENTS
+    plan = _Plan(Curvature("full" if is_full else "per_class", single=True), 1)
+    least = max(_LEAST_SAMPLE_ROWS, _ROWS_PER_COEFFICIENT * p * (n_scores if is_full else 1))
+    return replace(plan, stride=max(min(_STRIDE, _rows(objective).n_rows // least), 1))
+
+
+def _cost_in_passes(objective: Objective, plan: _Plan) -> float:
+    """A rough model, from nanoseconds per row on a CPU. It steers only the order of work."""
+    (n_scores, p), n = objective.penalty.free.shape, _rows(objective).n_rows
+    if plan.curvature.part == "diagonal":
+        return 20  # it is cheap, but a restart throws away what L-BFGS has learnt
+    is_full = plan.curvature.part == "full"
+    blocks = n_scores * (n_scores + 1) / 2 if is_full else n_scores
+    one_pass = n * (0.2 * p * (1 + n_scores / 6) + 6 * n_scores) + 2e5
+    products = n / plan.stride * blocks * p**2 * (0.009 if plan.curvature.single else 0.016)
+    factors = 0.03 * ((n_scores * p) ** 3 if is_full else n_scores * p**3)
+    return 1 / plan.stride + (products + factors) / one_pass
+
+
+def _sampled(objective: Objective, stride: int) -> Objective:
+    return objective if stride == 1 else replace(objective, rows=_rows(objective).sample(stride))
+
+
+def _rows(objective: Objective) -> Any:
+    return objective.rows

@@ -1,0 +1,84 @@
+"""A nearly free proof that a fit is regular: of full rank, and not separated.
+
+Pair each row with each class that it does not have, and let a be the direction of theta that
+widens that pair's margin. The gradient of the log-likelihood is g = Σ q a, with every q > 0. Take
+B = Σ q² a aᵀ over any subset of the pairs. If B is non-singular and gᵀB⁻¹g < 1, then lowering
+each of those q by q² aᵀB⁻¹g leaves all positive and makes the sum zero. By Stiemke's lemma no
+direction then widens some margins and narrows none, so the maximum exists.
+"""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogit.core.arrays import Array, cholesky, namespace, solve_triangular
+from jaxlogit.core.derivatives import EXACT, assemble, curvature_sums, over_rows
+from jaxlogit.core.model import Likelihood
+from jaxlogit.core.objective import Objective, Penalty, Point
+from jaxlogit.core.rows import Rows
+from jaxlogit.engine.source import Source
+from jaxlogit.solvers.metric import restrict
+
+_SAFE_PIVOT = 1e-9
+_SAMPLE_ROWS_PER_COEFFICIENT = 8
+_LEAST_SAMPLE_ROWS = 4096
+
+
+def unpenalised(penalty: Penalty) -> Array:
+    """(K, p): the coefficients that can be aliased or separated, with one class anchored."""
+    xp = namespace(penalty.free)
+    n_scores = len(penalty.free)
+    anchor = (xp.arange(n_scores)[:, None] == n_scores - 1) & penalty.free.all(0, keepdims=True)
+    return penalty.free & penalty.unpenalised[None] & ~(anchor & (n_scores > 1))
+
+
+def is_regular(objective: Objective, source: Source, point: Point) -> bool:
+    """Try the proof on a sample, and then on all rows."""
+    rows = max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEFFICIENT * point.theta.size)
+    stride = source.n_rows // rows
+    with np.errstate(all="ignore"):
+        if stride > 1 and proves_regular(replace(objective, rows=source.sample(stride)), point):
+            return True
+        return bool(proves_regular(objective, point))
+
+
+def proves_regular(objective: Objective, point: Point) -> Array:
+    """Whether these rows prove it, given the gradient of all rows in `point`."""
+    overlap = assemble(objective.rows.sum(_overlap, objective.likelihood, point.theta))
+    xp, asked = namespace(overlap), unpenalised(objective.penalty).reshape(1, -1)
+    overlap = restrict(overlap[None], xp.zeros(asked.shape), asked)
+    scale = xp.diagonal(overlap, axis1=1, axis2=2) ** -0.5
+    lower = cholesky(overlap * scale[:, :, None] * scale[:, None, :])
+    gradient = xp.where(asked, point.gradient.reshape(1, -1), 0) * point.weight
+    size = (solve_triangular(lower, gradient * scale) ** 2).sum()
+    return (xp.diagonal(lower[0]).min() ** 2 > _SAFE_PIVOT) & (size < 0.25)
+
+
+def pair_sums(block: Rows, values: Array) -> Array:
+    """Σ value a aᵀ over a block's pairs, for `assemble`. `values` is (K, n)."""
+    xp, n_scores = namespace(values), len(values)
+    if n_scores == 1:
+        return curvature_sums(block, values[None], EXACT)
+    own = (xp.arange(n_scores)[:, None] == block.y[None]).astype(values.dtype)
+    values = values * (1 - own)
+    diagonal = xp.eye(n_scores)[:, :, None] * (values + own * values.sum(0, keepdims=True))[None]
+    across = own[:, None] * values[None]
+    return curvature_sums(block, diagonal - across - across.transpose(1, 0, 2), EXACT)
+
+
+def _overlap(block: Rows, likelihood: Likelihood, theta: Array) -> Array:
+    squares = block.per_row(_squared_pulls, likelihood, block.scores(theta), block.y, block.weight)
+    return pair_sums(block, squares)
+
+
+def _squared_pulls(likelihood: Likelihood, scores: Array, y: Array, weight: Array) -> Array:
+    if not likelihood.grouped:
+        return over_rows(jax.grad(likelihood), scores, y, weight) ** 2
+    # A grouped row is two: its successes and its failures.
+    pulls = [
+        over_rows(jax.grad(likelihood), scores, jnp.full_like(y, label), weight * share)
+        for label, share in [(1, y), (0, 1 - y)]
+    ]
+    return pulls[0] ** 2 + pulls[1] ** 2

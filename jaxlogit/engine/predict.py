@@ -1,0 +1,52 @@
+"""Probabilities of new rows, in bounded memory and without compiling for each row count."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogit.core.model import Likelihood
+from jaxlogit.engine.window import aligned
+
+_FEW_ROWS, _MANY_ROWS = 2**10, 2**15
+_CONVERTED_CELLS = 2**18
+
+
+def scores_of(X: Any, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+    """(n, K), in float64."""
+    coef = theta[:, 1:].T
+    with np.errstate(all="ignore"):  # the caller traces a NaN back to its cell
+        if X.dtype == np.float64 or not isinstance(X, np.ndarray):
+            scores = np.array(X @ coef, copy=None if isinstance(X, np.ndarray) else True)
+        else:
+            scores, step = (
+                np.empty((len(X), len(theta))),
+                max(_CONVERTED_CELLS // theta.shape[1], 1),
+            )
+            for start in range(0, len(X), step):
+                scores[start : start + step] = X[start : start + step].astype(np.float64) @ coef
+        scores += theta[:, 0] if offset is None else theta[:, 0] + offset[:, None]
+    return scores
+
+
+def probabilities(likelihood: Likelihood, scores: np.ndarray) -> np.ndarray:
+    """(n, 2) for (negative, positive), or (n, K)."""
+    n, n_scores = scores.shape
+    size = _FEW_ROWS if n <= 8 * _FEW_ROWS else _MANY_ROWS
+    result, buffer = np.empty((n, max(n_scores, 2))), aligned(size * n_scores, np.float64)
+    chunk = buffer.reshape(size, n_scores)
+    chunk[n:] = 0
+    for start in range(0, n, size):
+        count = min(size, n - start)
+        chunk[:count] = scores[start : start + count]
+        result[start : start + count] = np.asarray(_probabilities(likelihood, chunk))[:count]
+    return result
+
+
+@jax.jit
+def _probabilities(likelihood: Likelihood, scores: jax.Array) -> jax.Array:
+    if not likelihood.is_binary:
+        return jnp.exp(jax.vmap(likelihood.log_probabilities)(scores))
+    log_positive = jax.vmap(likelihood.row)(scores[:, 0], jnp.ones(len(scores)))
+    return jnp.stack([-jnp.expm1(log_positive), jnp.exp(log_positive)], axis=1)

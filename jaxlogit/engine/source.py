@@ -1,0 +1,184 @@
+"""Where the rows of a fit live. Everything above this asks only for sums over them."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxlogit.core.rows import Rows, block_rows
+from jaxlogit.engine.frame import Frame
+from jaxlogit.engine.threads import WORKERS, check_abandoned, in_shares
+from jaxlogit.engine.window import ALIGNMENT, Window, flat_view, padded, shareable_dtype
+
+T = TypeVar("T")
+Columns = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]
+
+WINDOW_CELLS = 2**21
+_LEAST_SHARE_CELLS = 2**17  # below this, waking a thread costs more than it saves
+_KEPT_COPY_BYTES = 2**27
+_HOST_BATCH_CELLS = 2**20
+_CENTRE_ROWS = 31
+
+
+@dataclass(frozen=True)
+class Source:
+    """Dense rows on the host: in an array, or in anything else that gives one for `X[a:b]`."""
+
+    X: Any
+    columns: Callable[[int, int], Columns]  # y, weight and offset of rows a to b
+    frame: Frame
+    stride: int = 1  # a sample takes every stride-th block
+    streamed: bool = False
+    _windows: dict[int, Window] = field(default_factory=dict, repr=False)
+
+    @property
+    def n_rows(self) -> int:
+        return math.ceil(self.X.shape[0] / self.stride)
+
+    @property
+    def n_columns(self) -> int:
+        return self.X.shape[1]
+
+    def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The sum of a compiled `function(block, *args)` over all blocks, in NumPy."""
+
+        def total(starts: Iterable[int]) -> Any:
+            return add(_sum_window(function, self._window(start), args) for start in starts)
+
+        return add(in_shares(total, self._starts()))
+
+    def collect(self, function: Callable[[Rows], T], width: int = 1) -> list[T]:
+        """`function` of each batch of rows, in NumPy; `width` is its cells of scratch per row."""
+        return [function(batch) for batch in self._batches(width)]
+
+    def total(self, function: Callable[[Rows], T], width: int = 1) -> T:
+        """The sum of `collect`, without holding its parts."""
+        return add(function(batch) for batch in self._batches(width))
+
+    def sample(self, stride: int) -> "Source":
+        """About one row in `stride`, spread evenly."""
+        if not self._is_copied_each_pass:
+            return replace(self, stride=self.stride * stride)
+        n, d = self.X.shape
+        size = block_rows(d)
+        stride = max(stride, math.ceil(n * d * self.X.dtype.itemsize / _KEPT_COPY_BYTES * 2))
+        spans = [(start, min(start + size, n)) for start in range(0, n, size * stride)]
+        X = np.concatenate([self.X[start:stop] for start, stop in spans])
+        parts = zip(*(self.columns(*span) for span in spans), strict=True)
+        columns = [None if part[0] is None else np.concatenate(part) for part in parts]
+        return Source(X, partial(_slices, columns), self.frame)
+
+    def reframed(self, frame: Frame) -> "Source":
+        return replace(self, frame=frame)
+
+    def whole(self) -> Rows:
+        """All rows as one device array, for solvers that run inside a compiled loop."""
+        return jax.device_put(self._rows(0, self.X.shape[0]))
+
+    def single_window(self, cells: int) -> Window:
+        """All rows, copied into a window of this many cells."""
+        n, d = self.X.shape
+        capacity = max(cells // max(d, 1), block_rows(d))
+        flat = padded(self.X[:n], capacity * d, block_rows(d) * d)
+        return self._lend(flat, 0, 0, n, capacity)
+
+    def typical_row(self) -> np.ndarray:
+        """A median of a few rows. Unlike the mean, one outlier cannot drag it away."""
+        n = self.X.shape[0]
+        step = math.ceil(n / _CENTRE_ROWS)
+        if isinstance(self.X, np.ndarray):
+            rows = self.X[::step]
+        else:
+            rows = np.concatenate([self.X[start : start + 1] for start in range(0, n, step)])
+        return np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64)
+
+    def _batches(self, width: int) -> Iterator[Rows]:
+        n, d = self.X.shape
+        size = max(_HOST_BATCH_CELLS // max(d + 1, width), 256)
+        return (self._rows(start, min(start + size, n)) for start in range(0, n, size))
+
+    def _rows(self, start: int, stop: int) -> Rows:
+        y, weight, offset = self.columns(start, stop)
+        return Rows(
+            self.frame.apply(np.asarray(self.X[start:stop])),
+            y,
+            np.ones(stop - start) if weight is None else weight,
+            None if offset is None else offset[:, None],
+        )
+
+    @property
+    def _capacity(self) -> int:
+        size = block_rows(self.n_columns)
+        return max(WINDOW_CELLS // max(self.n_columns, 16) // size, 16) * size
+
+    def _starts(self) -> range:
+        """Windows of equal size, as many for each worker. The last has at least one block."""
+        n, d = self.X.shape
+        workers = max(min(WORKERS, n * (d + 16) // _LEAST_SHARE_CELLS), 1)
+        size = block_rows(d)
+        count = workers * math.ceil(n / (self._capacity - size) / workers)
+        return range(0, max(n - size + 1, 1), size * max(math.ceil(n / max(count, 1) / size), 1))
+
+    @property
+    def _is_copied_each_pass(self) -> bool:
+        n, d = self.X.shape
+        is_large = n * d * self.X.dtype.itemsize > _KEPT_COPY_BYTES
+        return self.streamed or (is_large and flat_view(self.X) is None)
+
+    def _window(self, start: int) -> Window:
+        check_abandoned()
+        window = self._windows.get(start) or self._open(start)
+        if not self._is_copied_each_pass:
+            self._windows[start] = window
+        span = window.span.copy()
+        span[3] = self.stride
+        if self.stride > 1:
+            # Count blocks from the first row of all, so that the sample has no seams.
+            span[4] = -(start // block_rows(self.n_columns)) % self.stride
+        return replace(window, span=span, frame=self.frame)
+
+    def _open(self, start: int) -> Window:
+        n, d = self.X.shape
+        starts, capacity = self._starts(), self._capacity
+        stop = n if start == starts[-1] else start + starts.step
+        step = ALIGNMENT // shareable_dtype(self.X.dtype).itemsize
+        length = capacity * d + step
+        if (view := flat_view(self.X)) is not None:
+            flat, lead = view
+            first = lead + start * d
+            if self.X.flags.c_contiguous:
+                begin = min(first, len(flat) - length) // step * step
+                if begin >= 0 and lead + stop * d <= begin + length:
+                    return self._lend(flat[begin:][:length], first - begin, start, stop, capacity)
+            elif self.X.nbytes > _KEPT_COPY_BYTES and n >= block_rows(d):
+                window = self._lend(flat, lead + start, start, stop, capacity)
+                return replace(window, column_major=True)
+        flat = padded(self.X[start:stop], length, block_rows(d) * d)
+        return self._lend(flat, 0, start, stop, capacity)
+
+    def _lend(self, flat: np.ndarray, first: int, start: int, stop: int, capacity: int) -> Window:
+        size = block_rows(self.n_columns)
+        y, weight, offset = (
+            None if column is None else padded(column, capacity, size)
+            for column in self.columns(start, stop)
+        )
+        span = np.array([stop - start, first, self.X.shape[0], 1, 0])
+        return Window(flat, y, weight, offset, span, self.frame)
+
+
+def add(parts: Iterable[Any]) -> Any:
+    """The sum of pytrees, in NumPy."""
+    return reduce(partial(jax.tree.map, np.add), (jax.tree.map(np.asarray, p) for p in parts))
+
+
+def _slices(columns: list[Any], start: int, stop: int) -> Any:
+    return tuple(None if column is None else column[start:stop] for column in columns)
+
+
+@partial(jax.jit, static_argnums=0)
+def _sum_window(function: Callable[..., Any], window: Window, args: tuple[Any, ...]) -> Any:
+    return window.sum(function, *args)

@@ -1,0 +1,94 @@
+"""Rows of a NumPy array, lent to compiled code without a copy.
+
+JAX shares a buffer only if it starts on a 64-byte boundary, which NumPy's arrays do not. So
+compiled code gets a flat view that starts on the boundary before the rows, and is told where they
+begin. Views have one length, whatever the number of rows, so a new row count compiles nothing.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.lib.stride_tricks import as_strided
+
+from jaxlogit.core.arrays import Array
+from jaxlogit.core.rows import Rows, block_rows, sum_blocks
+from jaxlogit.engine.frame import Frame
+
+ALIGNMENT = 64
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Window:
+    flat: Array
+    y: Array
+    weight: Array | None
+    offset: Array | None
+    # Rows; the first cell's place in `flat`; cells between columns; and for a sample, its stride
+    # and first block. One array, since each argument adds to the cost of a call.
+    span: Array
+    frame: Frame
+    column_major: bool = field(default=False, metadata={"static": True})
+
+    def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        n_rows, first_cell, column_step, stride, skip = self.span
+        d = len(self.frame.centre)
+        size = block_rows(d)
+
+        def read(start: Array) -> Rows:
+            def cut(array: Array, at: Array = start, length: int = size) -> Array:
+                return lax.dynamic_slice(array, (at,), (length,), allow_negative_indices=False)
+
+            if self.column_major:
+                starts = first_cell + start + column_step * jnp.arange(d)
+                X = jax.vmap(lambda at: cut(self.flat, at))(starts).T
+            else:
+                X = cut(self.flat, first_cell + start * d, size * d).reshape(size, d)
+            weight = jnp.ones(size) if self.weight is None else cut(self.weight)
+            offset = None if self.offset is None else cut(self.offset)[:, None]
+            return Rows(self.frame.apply(X), cut(self.y), weight, offset)
+
+        return sum_blocks(function, args, read, n_rows, size, stride, skip)
+
+
+def aligned(length: int, dtype: Any) -> np.ndarray:
+    """An empty array that JAX can share. Pages that are never touched cost nothing."""
+    size = np.dtype(dtype).itemsize
+    raw = np.empty(length + ALIGNMENT // size, dtype)
+    skip = -_address(raw) % ALIGNMENT // size
+    return raw[skip : skip + length]
+
+
+def padded(values: Array, length: int, least: int) -> np.ndarray:
+    """An aligned flat copy of `length` cells, zeroed up to `least` to fill the first block."""
+    buffer = aligned(length, shareable_dtype(values.dtype))
+    buffer[: values.size].reshape(values.shape)[...] = values
+    buffer[values.size : least] = 0
+    return buffer
+
+
+def flat_view(X: Any) -> tuple[np.ndarray, int] | None:
+    """X's memory from the boundary before it, and its first cell's place; None if it has gaps."""
+    if not isinstance(X, np.ndarray) or X.dtype != shareable_dtype(X.dtype):
+        return None
+    if not (X.flags.forc and X.flags.aligned and X.size):
+        return None
+    flat, size = X.ravel("K"), X.itemsize
+    lead = _address(flat) % ALIGNMENT // size
+    # The cells before X lie in X's own cache line, so they exist; nothing uses their values.
+    boundary = as_strided(flat, (lead + 1,), (-size,), writeable=False)[lead:]
+    return as_strided(boundary, (lead + X.size,), (size,), writeable=False), lead
+
+
+def shareable_dtype(dtype: np.dtype) -> np.dtype:
+    is_native = dtype.isnative and dtype.itemsize <= 8 and dtype.kind in "fiub"
+    return dtype if is_native else np.dtype(np.float64)
+
+
+def _address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]

@@ -1,0 +1,61 @@
+"""`fit`: from data as people have it to a Fit."""
+
+from typing import Any
+
+import jax
+
+from jaxlogit.data.load import load
+from jaxlogit.engine import progress
+from jaxlogit.engine.estimate import Status, estimate
+from jaxlogit.engine.problem import Problem
+from jaxlogit.errors import warn
+from jaxlogit.models.result import Fit
+from jaxlogit.options import DataOptions, ModelOptions, SolverOptions, split_keywords
+from jaxlogit.text import printable
+
+_NAMED_TERMS = 10
+
+
+def fit(data: Any, target: Any, **keywords: Any) -> Fit:
+    """Fit a logistic regression: by maximum likelihood, unless given a `penalty`.
+
+    `data` is an array, a sparse matrix, a table, or the path or glob of CSV or Parquet files.
+    `target` is the labels, a column name or a formula.
+
+    Data keywords: counts, weights, trials, offset, intercept, positive, reference, missing,
+    memory_limit, distributed, and for CSV files encoding, decimal, thousands, skip, na_values.
+    Model keywords: likelihood, penalty, l1_ratio, penalty_factor, standardize, firth.
+    Solver keywords: solver, learning_rate, init, tol, max_steps, batch_size, seed, trace,
+    stop_early.
+
+    >>> fit = jl.fit("births.csv", "low ~ age + lwt + C(race)")
+    >>> print(fit.summary())
+    """
+    reading, model, solving = split_keywords(keywords, DataOptions, ModelOptions, SolverOptions)
+    with jax.enable_x64(True), load(data, target, reading) as dataset, progress.showing("Fitting"):
+        result = Fit.of(estimate(Problem.of(dataset, model), solving), solving.trace)
+    warn_unless_converged(result)
+    return result
+
+
+def warn_unless_converged(result: Fit) -> None:
+    if result.status == Status.SEPARATED:
+        names = [repr(printable(term)) for term in result.separated]
+        more = f" and {len(names) - _NAMED_TERMS} more" if len(names) > _NAMED_TERMS else ""
+        firth = "firth=True, " if len(result.classes) == 2 else ""
+        warn(
+            "The classes are separated, so no finite maximum exists. These terms diverge: "
+            f"{', '.join(names[:_NAMED_TERMS])}{more}. Predictions are the limiting ones. For "
+            f"finite estimates use {firth}a penalty such as penalty=1e-3, or drop or merge them."
+        )
+    elif result.status != Status.CONVERGED:
+        remedy = {
+            Status.MAX_STEPS: 'Raise max_steps, or use solver="auto".',
+            Status.STALLED: "No step makes further progress. Loosen tol, or rescale the columns.",
+            Status.DIVERGED: "The objective rose or is not finite. Lower learning_rate, if you "
+            "gave one, and check a likelihood of your own with jl.verify.",
+        }[result.status]
+        warn(
+            f"The fit did not converge: its status is {result.status.value!r} after "
+            f"{result.steps} steps. {remedy}"
+        )

@@ -1,1 +1,67 @@
-"""The command line: argument parsing and printing, nothing else."""
+"""The command line: argument parsing and printing, nothing else.
+
+A command returns its exit status, and imports what it needs when it runs, so `--help` is quick.
+"""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from jaxlogit.cli.cache import keep_compiled_programs
+from jaxlogit.cli.run import run
+from jaxlogit.cli.verify import verify
+from jaxlogit.text import printable
+
+BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("jaxlogit")
+
+
+app = App(
+    name="jaxlogit",
+    help="Logistic regression on JAX: fit data, verify derivations and run experiments.",
+    help_format="plaintext",
+    version=_version,
+)
+app.command(run)
+app.command(verify)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell("Warning", message)
+            # JAX compiles afresh where its cache fails, so that is no news.
+            warnings.filterwarnings("ignore", "Error .* persistent compilation cache")
+            status = _dispatch(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        return CLOSED_PIPE
+    except KeyboardInterrupt as interruption:
+        _tell("Interrupted", " ".join(getattr(interruption, "__notes__", ["stopped by Ctrl-C."])))
+        return INTERRUPTED
+    except (CycloptsError, ValueError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename is not None
+        _tell("Error", f"{error.filename}: {error.strerror}." if named else error)  # type: ignore[union-attr]
+        return BAD_INPUT
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    command, bound, _ = app.parse_args(list(arguments), print_error=False, exit_on_error=False)
+    if command.__module__.startswith(__name__):
+        keep_compiled_programs()
+    return command(*bound.args, **bound.kwargs) or 0
+
+
+def _tell(kind: str, message: object) -> None:
+    print("\n".join(map(printable, f"{kind}: {message}".split("\n"))), file=sys.stderr)

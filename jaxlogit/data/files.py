@@ -46,7 +46,10 @@ def read_file(
     wanted: Collection[str],
     text: Collection[str],
 ) -> Iterator[Batch]:
-    """At least one batch, each well within `limit` bytes. A CSV's `text` columns stay text."""
+    """At least one batch, each well within `limit` bytes. A CSV's `text` columns stay text.
+
+    With a limit of 0, only the column names of the first batch are of use.
+    """
     with explained(path, reading):
         with open(path, "rb") as file:
             is_parquet = file.read(4) == b"PAR1" or path.lower().endswith((".parquet", ".pq"))

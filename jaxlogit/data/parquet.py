@@ -17,11 +17,12 @@ def read_parquet(path: str, limit: int) -> Iterator[Batch]:
     # Without a buffer size, Arrow reads whole row groups.
     with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
         start = 0
-        for piece in pieces(file, limit):
+        for piece in pieces(file, limit) if limit else ():
             frame = to_frame(piece)
             frame.index += start
             start += len(frame)
             yield Batch(frame, path)
+            pa.default_memory_pool().release_unused()
         if start == 0:
             yield Batch(to_frame(file.schema_arrow.empty_table()), path)
 
@@ -45,5 +46,6 @@ def pieces(file: pq.ParquetFile, limit: int) -> Iterator[pa.Table]:
                 names = schema.names[first : first + width]
                 for piece in file.iter_batches(rows, [group], names, use_threads=False):
                     bands[-1].append(piece.columns)
+                pa.default_memory_pool().release_unused()
             for parts in zip(*bands, strict=True):
                 yield pa.table([column for part in parts for column in part], schema=schema)

@@ -26,7 +26,7 @@ class Source:
         if not self.is_files:
             return self.frame.columns.tolist()
         for path in self.paths:
-            return next(read_file(path, self.reading, 1, (), ())).frame.columns.tolist()
+            return next(read_file(path, self.reading, 0, (), ())).frame.columns.tolist()
         return None
 
     def batches(self, wanted: Collection[str], text: Collection[str]) -> Iterator[Batch]:

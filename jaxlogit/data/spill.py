@@ -1,5 +1,6 @@
 """How much memory there is, and anonymous temporary files for what does not fit in it."""
 
+import math
 import os
 import pickle
 import re
@@ -46,7 +47,7 @@ def memory_limit(limit: Any) -> int:
     )
     if size is None or float(size[1]) == 0:
         raise ValueError(f'memory_limit must be a size such as "500MB" or "2GB", not {limit!r}.')
-    return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
+    return math.ceil(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
 
 
 def batch_rows(limit: int, width: int) -> int:

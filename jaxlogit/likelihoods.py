@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxlogit.products import product
+
 
 @jax.custom_jvp
 def sigmoid(z: Array) -> Array:
@@ -78,4 +80,4 @@ def multinomial(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
 def _scores(w: ArrayLike, X: ArrayLike) -> Array:
     with jax.numpy_dtype_promotion("standard"):
         dtype = jnp.result_type(w, X, float)
-    return jnp.matmul(jnp.asarray(X, dtype), jnp.asarray(w, dtype).T, precision="highest")
+    return product(jnp.asarray(X, dtype), jnp.asarray(w, dtype).T)

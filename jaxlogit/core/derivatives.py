@@ -94,7 +94,9 @@ def _row_terms(
 
     losses, slopes = over_rows(jax.value_and_grad(loss), scores, y, weight)
     bends = None if curvature is None else over_rows(jax.hessian(loss), scores, y, weight)
-    return jnp.stack([weight, losses, jnp.abs(slopes).sum(0)]).sum(1), slopes, bends
+    # Without the barrier, XLA would compute these anew for each column of the products to come.
+    slopes, bends = jax.lax.optimization_barrier((slopes, bends))
+    return (weight.sum(), losses.sum(), jnp.abs(slopes).sum()), slopes, bends
 
 
 class Moments(NamedTuple):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxlogit.core.arrays import Array, namespace
+from jaxlogit.products import product
 
 _CACHE_ELEMENTS = 2**15
 _ACCELERATOR_ELEMENTS = 2**26
@@ -34,13 +35,13 @@ class Rows(NamedTuple):
 
     def scores(self, theta: Array) -> Array:
         """(K, n)."""
-        scores = _product(theta[:, 1:], self.X.T) + theta[:, :1]
+        scores = product(self.X, theta[:, 1:].T).T + theta[:, :1]
         return scores if self.offset is None else scores + self.offset.T
 
     def pull(self, values: Array) -> Array:
         """Σ values_i (1, x_i), for (m, n) values: the transpose of `scores`."""
         xp = namespace(values)
-        return xp.concatenate([values.sum(1, keepdims=True), _product(values, self.X)], axis=1)
+        return xp.concatenate([values.sum(1, keepdims=True), product(values, self.X)], axis=1)
 
     def pull_squares(self, values: Array) -> Array:
         """Σ values_i (1, x_i²)."""
@@ -51,8 +52,8 @@ class Rows(NamedTuple):
         dtype = jnp.float32 if single else values.dtype
         X = namespace(self.X).pad(self.X.astype(dtype), ((0, 0), (1, 0)), constant_values=1)
         (n, p), m = X.shape, len(values)
-        weighted = values.astype(dtype).T[:, :, None] * X[:, None, :]
-        return _product(weighted.reshape(n, m * p).T, X).reshape(m, p, p)
+        weighted = values.astype(dtype)[:, None, :] * X.T[None]
+        return product(weighted.reshape(m * p, n), X).reshape(m, p, p)
 
     def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run the part of a computation that lies between two products with X."""
@@ -107,8 +108,3 @@ def sum_blocks(
     count = jnp.asarray(((n_rows + size - 1) // size - skip + stride - 1) // stride, int)
     zeros = jax.tree.map(jnp.zeros_like, term.eval_shape(count))
     return lax.fori_loop(jnp.zeros_like(count), count, add, zeros)
-
-
-def _product(a: Array, b: Array) -> Array:
-    # A GPU rounds float32 products to ten bits unless asked not to.
-    return jnp.matmul(a, b, precision="highest") if namespace(a, b) is jnp else a @ b

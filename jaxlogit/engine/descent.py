@@ -7,7 +7,7 @@ A sample that misleads (sorted rows, rare dummies, heavy tails) costs time, neve
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,8 @@ _LEAST_SAMPLE_ROWS = 4096
 _ROWS_PER_COEFFICIENT = 16
 _SAMPLE_STEPS = 25
 _SINGLE_PIVOT = 1e-5  # float32 cannot resolve a smaller one
-_NEAR = 0.03  # an error below which the Hessian has all but stopped changing
+_SINGLE_HESSIANS = 8  # after which float32 is suspected of being the trouble
+_NEAR = 0.1  # an error below which the Hessian has all but stopped changing
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,17 @@ class _Plan:
         if self.stride > 1:
             return replace(self, stride=self.stride // _STRIDE or 1)
         return replace(self, curvature=replace(self.curvature, single=False))
+
+
+class _Centred(NamedTuple):
+    """Steps that keep a column's coefficients summing to zero over classes, as the optimum's do."""
+
+    metric: Metric
+    shared: np.ndarray  # (p,): the columns that are free in every class
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        step = self.metric.solve(gradient)
+        return step - self.shared * step.mean(0)
 
 
 def descend(
@@ -63,23 +75,23 @@ def _descend(
     plan: _Plan,
     max_hessians: float = math.inf,
 ) -> Run:
-    partial = plan.curvature.part != "full"
-    centres_classes = partial and not objective.likelihood.is_binary
-    if theta is not None and centres_classes:
-        theta = theta - theta.mean(0)
+    is_full = plan.curvature.part == "full"
+    shared = objective.penalty.free.all(0) & (not objective.likelihood.is_binary)
+    if theta is not None:
+        theta = theta - shared * theta.mean(0)
     point = _opening(objective, plan) if theta is None else objective.evaluate(theta)
     run, hessians = None, 0
     while run is None or (run.code == Code.RUNNING and hessians < max_hessians):
         if not np.isfinite(point.gradient).all():
             return Run(point, Code.DIVERGED, 0)
         metric, plan = _measure(objective, point.theta, plan, stopping.tol < _SINGLE_PIVOT)
-        solver = QuasiNewton(metric, 30 if partial else 10, centres_classes)
+        solver = QuasiNewton(_Centred(metric, shared), 10 if is_full else 30)
         left = stopping._replace(max_steps=stopping.max_steps - (run.steps if run else 0))
-        watch = _Watch(stopping.tol, _cost_in_passes(objective, plan))
+        watch = _Watch(stopping.tol, _cost_in_passes(objective, plan), is_full)
         latest = run_on_host(solver, objective, left, point, watch)
         run, point, hessians = run.then(latest) if run else latest, latest.point, hessians + 1
-        if watch.errors and watch.errors[0] < _NEAR:
-            plan = plan.finer()
+        if watch.errors and watch.errors[0] < _NEAR and is_full:
+            plan = plan.finer() if plan.stride > 1 or hessians > _SINGLE_HESSIANS else plan
     return run
 
 
@@ -104,7 +116,7 @@ def _measure(
     while True:
         with np.errstate(all="ignore"):
             point = _sampled(objective, plan.stride).evaluate(theta, plan.curvature)
-            metric = metric_of(plan.curvature, point.curvature, objective.penalty)
+            metric = metric_of(plan.curvature, point.curvature, objective.penalty, centred=True)
         is_sound = not isinstance(metric, Factored) or (
             metric.damping == 0 and metric.least_pivot > _SINGLE_PIVOT
         )
@@ -116,8 +128,8 @@ def _measure(
 class _Watch:
     """Says when the passes still to come would cost more than a new Hessian."""
 
-    def __init__(self, tol: float, cost: float) -> None:
-        self.tol, self.cost = max(tol, 1e-15), cost
+    def __init__(self, tol: float, cost: float, is_full: bool) -> None:
+        self.tol, self.cost, self.is_full = max(tol, 1e-15), cost, is_full
         self.errors: list[float] = []
 
     def __call__(self, state: State) -> bool:
@@ -125,6 +137,8 @@ class _Watch:
         steps = len(self.errors) - 1
         if steps == 0 or state.passes < self.cost / 2 or state.error <= self.tol:
             return False
+        if not self.is_full:  # a part of the Hessian is slow anyway: renew it only if it is stale
+            return self.errors[0] > _NEAR and state.error < self.errors[0] / 10
         recent = (steps + 1) // 2
         gain = math.log(self.errors[-1 - recent] / state.error + 1e-300) / recent
         return gain * (self.cost + 5) < math.log(state.error / self.tol)

@@ -17,7 +17,7 @@ from jaxlogit.engine.window import ALIGNMENT, Window, flat_view, padded, shareab
 T = TypeVar("T")
 Columns = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]
 
-WINDOW_CELLS = 2**21
+_WINDOW_CELLS, _LARGE_WINDOW_CELLS = 2**21, 2**23  # two sizes: each compiles, each call costs
 _LEAST_SHARE_CELLS = 2**17  # below this, waking a thread costs more than it saves
 _KEPT_COPY_BYTES = 2**27
 _HOST_BATCH_CELLS = 2**20
@@ -112,8 +112,11 @@ class Source:
 
     @property
     def _capacity(self) -> int:
-        size = block_rows(self.n_columns)
-        return max(WINDOW_CELLS // max(self.n_columns, 16) // size, 16) * size
+        n, d = self.X.shape
+        size, cells = block_rows(d), _WINDOW_CELLS
+        if n * d > 4 * _LARGE_WINDOW_CELLS and not self._is_copied_each_pass:
+            cells = _LARGE_WINDOW_CELLS
+        return max(cells // max(d, 16) // size, 16) * size
 
     def _starts(self) -> range:
         """Windows of equal size, as many for each worker. The last has at least one block."""

@@ -51,7 +51,9 @@ class Window:
                 X = cut(self.flat, first_cell + start * d, size * d).reshape(size, d)
             weight = jnp.ones(size) if self.weight is None else cut(self.weight)
             offset = None if self.offset is None else cut(self.offset)[:, None]
-            return Rows(self.frame.apply(X), cut(self.y), weight, offset)
+            # Unless stopped, XLA fuses this copy into each product, which then does not vectorise.
+            X = lax.optimization_barrier(self.frame.apply(X))
+            return Rows(X, cut(self.y), weight, offset)
 
         return sum_blocks(function, args, read, n_rows, size, stride, skip)
 

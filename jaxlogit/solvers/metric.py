@@ -1,6 +1,6 @@
 """Stand-ins for the Hessian that are easy to invert. `solve(g)` gives H⁻¹g, shaped like theta."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -71,13 +71,16 @@ class Diagonal(NamedTuple):
         return xp.concatenate([intercept, step[:, 1:]], axis=1)
 
 
-Metric = Factored | Diagonal
+class Metric(Protocol):
+    def solve(self, gradient: Array) -> Array: ...
 
 
-def metric_of(curvature: Curvature, sums: Array, penalty: Penalty) -> Metric:
-    """The metric for a Point's curvature."""
+def metric_of(
+    curvature: Curvature, sums: Array, penalty: Penalty, centred: bool = False
+) -> Factored | Diagonal:
+    """The metric for a Point's curvature. See `hessian` for `centred`."""
     if curvature.part == "full":
-        return Factored.of(hessian(sums, penalty)[None])
+        return Factored.of(hessian(sums, penalty, centred)[None])
     if curvature.part == "per_class":
         return Factored.of(restrict(sums, penalty.ridge[None], penalty.free))
     bend = namespace(sums).maximum(sums[0, :, :1], np.finfo(sums.dtype).eps)
@@ -85,15 +88,18 @@ def metric_of(curvature: Curvature, sums: Array, penalty: Penalty) -> Metric:
     return Diagonal.of(Moments(mean, abs(square - mean**2)), bend, penalty)
 
 
-def hessian(sums: Array, penalty: Penalty) -> Array:
-    """The objective's (Kp, Kp) Hessian on the free coefficients, from the full curvature."""
+def hessian(sums: Array, penalty: Penalty, centred: bool = False) -> Array:
+    """The objective's (Kp, Kp) Hessian on the free coefficients, from the full curvature.
+
+    `centred` promises that each column's coefficients sum to zero over the classes.
+    """
     xp, (n_scores, p) = namespace(sums), penalty.free.shape
     matrix = assemble(sums)
     if n_scores > 1:
-        # Adding one number to every class of an unpenalised column changes nothing. The gradient
-        # has no part along that line, so giving it some curvature leaves the step as it is.
+        # Adding one number to every class of a column leaves the loss as it is. Where the gradient
+        # has no part along that line, giving it some curvature changes no step.
         typical = xp.diagonal(matrix).reshape(n_scores, p).mean(0) / n_scores
-        flat = xp.where(penalty.unpenalised & penalty.free.all(0), typical, 0)
+        flat = xp.where((penalty.unpenalised | centred) & penalty.free.all(0), typical, 0)
         matrix = matrix + xp.tile(xp.diag(flat), (n_scores, n_scores))
     ridge = xp.tile(penalty.ridge, n_scores)
     return restrict(matrix[None], ridge[None], penalty.free.reshape(1, -1))[0]

@@ -14,6 +14,7 @@ from jaxlogit.core.objective import Objective, Penalty, whole_objective
 from jaxlogit.core.rows import Rows
 from jaxlogit.errors import DataError
 from jaxlogit.options import ModelOptions, SolverOptions, check_number, split_keywords
+from jaxlogit.products import full_precision
 from jaxlogit.solvers.loop import Trace, run_compiled, start
 from jaxlogit.solvers.method import Method, split_theta, starting_point
 
@@ -171,7 +172,7 @@ def _solve(problem: _Problem, method: Method, init: Array | None) -> Solution:
     rows, penalty = problem.parts()
     goal = Objective(problem.likelihood, rows, penalty)
     theta = jnp.where(penalty.free, problem.theta(None) if init is None else init, 0)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision(full_precision()):
         solver = method.build(goal, lambda: Moments.of(rows, Moments.of(rows).mean[1:]))
         state, trace = run_compiled(
             solver,

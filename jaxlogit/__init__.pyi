@@ -3,7 +3,10 @@ from . import likelihoods as likelihoods
 from .engine.estimate import Status as Status
 from .errors import DataError as DataError
 from .errors import FitWarning as FitWarning
+from .models.classifier import LogitClassifier as LogitClassifier
 from .models.fit import fit as fit
+from .models.judged import Evaluation as Evaluation
+from .models.judged import Threshold as Threshold
 from .models.result import Fit as Fit
 from .models.sweep import Sweep as Sweep
 from .models.sweep import sweep as sweep

@@ -147,7 +147,7 @@ class Choices:
         """
         p_values = self.precision.p_values(required)
         flagged = self.precision.good.weight + self.precision.bad.weight
-        most = min(flagged[-1], 1.5 * self.expected_positives / required)
+        most = min(flagged[-1], self.expected_positives / required)  # a later start has no hope
         starts = np.searchsorted(flagged, _start_sizes(required, risk, most))
         passed, level = np.zeros(len(flagged), bool), 0.0
         for start, stop in zip(starts, [*starts[1:], len(flagged)], strict=True):

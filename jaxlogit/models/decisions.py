@@ -15,7 +15,6 @@ from jaxlogit.errors import DataError
 from jaxlogit.inference import metrics
 from jaxlogit.models.judged import Evaluation, Threshold
 from jaxlogit.options import check_number
-from jaxlogit.text import printable
 
 Costs = Sequence[float] | Mapping[str, float]
 
@@ -116,8 +115,8 @@ class Decisions:
     def _require_two_classes(self) -> None:
         if len(classes := self.encoding.classes) > 2:
             raise ValueError(
-                f"A threshold is for two classes, and this model has {len(classes)}. Fit one class, "
-                f"such as '{printable(classes[0])}', against the rest."
+                f"A threshold is for two classes, and this model has {len(classes)}. "
+                "Fit one class against the rest."
             )
 
 

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from jaxlogit.cli.cache import keep_compiled_programs
+from jaxlogit.cli.fit import fit
+from jaxlogit.cli.predict import predict
 from jaxlogit.cli.run import run
 from jaxlogit.cli.verify import verify
 from jaxlogit.text import printable
@@ -30,6 +32,8 @@ app = App(
     help_format="plaintext",
     version=_version,
 )
+app.command(fit)
+app.command(predict)
 app.command(run)
 app.command(verify)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Weights = np.ndarray | None
 
@@ -139,7 +140,7 @@ def curves(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> Iterato
         yield Curve(cuts.thresholds, *totals)
 
 
-def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def ratio(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
     """A quotient in which 0/0 is quietly NaN."""
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.divide(part, whole)

@@ -28,7 +28,7 @@ def plot_curves(curves: Mapping[Any, Curve], panels: Sequence[str], bins: int = 
             axes.axline((0, 0), slope=1, **_GUIDE)
         if len(curves) <= _NAMED_CLASSES:
             labels = [f"{literal(name)} ({note})" for name, note in zip(curves, notes, strict=True)]
-            corner = "lower left" if panel == "precision_recall" else "lower right"
+            corner: Any = "lower left" if panel == "precision_recall" else "lower right"
             axes.legend(lines, labels, loc=corner, frameon=False, fontsize=9)
     return figure
 

@@ -1,0 +1,186 @@
+"""`jaxlogit fit`."""
+
+from dataclasses import dataclass
+from os.path import realpath
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from jaxlogit.cli import flags
+from jaxlogit.cli.flags import Switch, Text, given, section, speaking_of_flags
+from jaxlogit.cli.output import check_outputs, replacing
+from jaxlogit.options import check_number
+
+if TYPE_CHECKING:
+    from jaxlogit.models.result import Fit
+
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+@section("Inference")
+@dataclass(frozen=True)
+class Inference:
+    """
+    Parameters
+    ----------
+    cov
+        The standard errors: from the model, which is the default without --weights, or robust.
+    cluster
+        A column of groups, for cluster-robust errors and for the bootstrap to resample.
+    method
+        Wald tests, or likelihood-ratio tests with profile intervals (the default with --firth).
+    level
+        The coverage of the intervals.
+    odds_ratios
+        Add the odds ratios, with their intervals.
+    margins
+        Add the average marginal effect of each variable.
+    bootstrap
+        Add a bootstrap with this many replicates.
+    plot
+        Draw the coefficients and their intervals to a PNG, SVG or PDF file.
+    """
+
+    cov: Literal["model", "hc0", "hc1", "hc2", "hc3"] | None = None
+    cluster: Text = None
+    method: Literal["wald", "profile"] | None = None
+    level: float = 0.95
+    odds_ratios: Switch = False
+    margins: Switch = False
+    bootstrap: int | None = None
+    plot: Path | None = None
+
+    def check(self) -> None:
+        from jaxlogit.inference.table import critical_value
+
+        critical_value(self.level)
+        if self.bootstrap is not None:
+            check_number("--bootstrap", self.bootstrap, least=2, whole=True)
+
+    def results(self, fitted: "Fit", seed: int | None) -> dict[str, Any]:
+        shared = given(cluster=self.cluster, level=self.level)
+        summary = fitted.summary(cov=self.cov, method=self.method, **shared)
+        found: dict[str, Any] = {"summary": summary}
+        if self.odds_ratios:
+            found["odds_ratios"] = summary.odds_ratios
+        if self.margins:
+            found["margins"] = fitted.margins(cov=self.cov, **shared)
+        if self.bootstrap is not None:
+            found["bootstrap"] = fitted.bootstrap(self.bootstrap, **given(seed=seed), **shared)
+        return found
+
+
+@section("Decisions")
+@dataclass(frozen=True)
+class Decisions:
+    """
+    Parameters
+    ----------
+    evaluate
+        A held-out file with labels: add its log loss, accuracy, AUC, Brier score and calibration.
+    precision
+        Choose a threshold, on the held-out file, that has this precision on new data.
+    recall
+        Choose a threshold, on the held-out file, that has this recall on new data.
+    costs
+        Choose the cheapest threshold, given what a false positive and a false negative cost.
+    confidence
+        How sure it must be that the precision or recall is met.
+    plot_curves
+        Draw the held-out ROC, precision-recall and calibration curves to a PNG, SVG or PDF file.
+    """
+
+    evaluate: Text = None
+    precision: float | None = None
+    recall: float | None = None
+    costs: Annotated[tuple[float, float] | None, Parameter(negative=())] = None
+    confidence: float = 0.95
+    plot_curves: Path | None = None
+
+    @property
+    def goal(self) -> dict[str, Any]:
+        return given(precision=self.precision, recall=self.recall, costs=self.costs)
+
+    def check(self, training: list[str], held_out: list[str]) -> None:
+        from jaxlogit.models.decisions import check_goal
+
+        if self.evaluate is None and (self.goal or self.plot_curves):
+            flag = next(iter(self.goal), "plot-curves")
+            raise ValueError(f"--{flag} needs held-out rows. Name their file with --evaluate.")
+        if self.goal:
+            check_goal(self.precision, self.recall, self.costs, self.confidence)
+            if set(map(realpath, training)) & set(map(realpath, held_out)):
+                raise ValueError(
+                    "A threshold needs rows that the fit has not seen. Evaluate on another file."
+                )
+
+    def results(self, fitted: "Fit") -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if self.evaluate is not None:
+            found["evaluation"] = fitted.evaluate(self.evaluate)
+        if goal := self.goal:
+            found["threshold"] = fitted.threshold(self.evaluate, confidence=self.confidence, **goal)
+        return found
+
+
+def fit(
+    data: str,
+    target: str,
+    /,
+    *,
+    json: Switch = False,
+    save: Path | None = None,
+    rows: flags.Data | None = None,
+    reading: flags.Reading | None = None,
+    model: flags.Model | None = None,
+    solver: flags.Solver | None = None,
+    inference: Inference | None = None,
+    decisions: Decisions | None = None,
+) -> int:
+    """Fit a logistic regression to a file, and print its summary.
+
+    The exit status is 0 for a converged or separated fit, 1 for any other, and 2 for bad input.
+
+    Parameters
+    ----------
+    data
+        A CSV or Parquet file, or a glob in quotes.
+    target
+        The column to predict from all the others, or a formula such as "low ~ age + C(race)".
+    json
+        Print one JSON object instead of tables.
+    save
+        Save the model to this file, for jaxlogit predict.
+    """
+    from jaxlogit.cli.printing import as_json, as_text
+    from jaxlogit.data.files import expand
+    from jaxlogit.models.fit import fit as fit_data
+
+    inference, decisions = inference or Inference(), decisions or Decisions()
+    keywords = given(rows, reading, model, solver)
+    pictures = {"--plot": inference.plot, "--plot-curves": decisions.plot_curves}
+    with speaking_of_flags():
+        inference.check()
+        training, held_out = expand(data), expand(decisions.evaluate or [])
+        decisions.check(training, held_out)
+        for flag, path in pictures.items():
+            if path is not None and path.suffix.lower() not in _PICTURES:
+                raise ValueError(f"{flag} {path} must end in one of {', '.join(_PICTURES)}.")
+        check_outputs({"--save": save, **pictures}, training + held_out)
+
+        fitted = fit_data(data, target, **keywords)
+        results = inference.results(fitted, keywords.get("seed")) | decisions.results(fitted)
+        if save is not None:
+            fitted.save(save)
+        if inference.plot is not None:
+            _save_figure(fitted.plot(results["summary"]), inference.plot)
+        if decisions.plot_curves is not None:
+            _save_figure(results["evaluation"].plot(), decisions.plot_curves)
+    print(as_json(fitted, results) if json else as_text(results))
+    return 0 if fitted.status in ("converged", "separated") else 1
+
+
+def _save_figure(figure: Any, path: Path) -> None:
+    with replacing(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:].lower())

@@ -15,3 +15,7 @@ from .solvers.solve import Solution as Solution
 from .solvers.solve import objective as objective
 from .solvers.solve import solve as solve
 from .verification.verify import verify as verify
+from .inference.summary import Summary as Summary
+from .models.result import lr_test as lr_test
+from .models.saving import load as load
+from .runner.run import run as run

@@ -7,13 +7,12 @@ import jax
 from jaxlogit.data.load import load
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Status, estimate
+from jaxlogit.engine.firth import estimate_firth
 from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import warn
+from jaxlogit.inference.layout import listing
 from jaxlogit.models.result import Fit
 from jaxlogit.options import DataOptions, ModelOptions, SolverOptions, split_keywords
-from jaxlogit.text import printable
-
-_NAMED_TERMS = 10
 
 
 def fit(data: Any, target: Any, **keywords: Any) -> Fit:
@@ -33,19 +32,20 @@ def fit(data: Any, target: Any, **keywords: Any) -> Fit:
     """
     reading, model, solving = split_keywords(keywords, DataOptions, ModelOptions, SolverOptions)
     with jax.enable_x64(True), load(data, target, reading) as dataset, progress.showing("Fitting"):
-        result = Fit.of(estimate(Problem.of(dataset, model), solving), solving.trace)
+        find = estimate_firth if model.firth else estimate
+        result = Fit.of(find(Problem.of(dataset, model), solving), solving.trace)
+        if dataset.streamed or reading.distributed:  # the rows, or the peers, end with this block
+            result = result.without_rows(in_memory=False)
     warn_unless_converged(result)
     return result
 
 
 def warn_unless_converged(result: Fit) -> None:
     if result.status == Status.SEPARATED:
-        names = [repr(printable(term)) for term in result.separated]
-        more = f" and {len(names) - _NAMED_TERMS} more" if len(names) > _NAMED_TERMS else ""
         firth = "firth=True, " if len(result.classes) == 2 else ""
         warn(
             "The classes are separated, so no finite maximum exists. These terms diverge: "
-            f"{', '.join(names[:_NAMED_TERMS])}{more}. Predictions are the limiting ones. For "
+            f"{listing(result.separated)}. Predictions are the limiting ones. For "
             f"finite estimates use {firth}a penalty such as penalty=1e-3, or drop or merge them."
         )
     elif result.status != Status.CONVERGED:

@@ -1,7 +1,10 @@
 """`Fit`: a fitted model, as a thin set of calls into the layers below."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -10,17 +13,30 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.data.checks import refuse_non_finite
 from jaxlogit.data.dataset import Design
 from jaxlogit.data.encoding import Encoding
+from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.predict import probabilities, scores_of
+from jaxlogit.errors import DataError
+from jaxlogit.inference import rows
+from jaxlogit.inference.bootstrap import Bootstrap, bootstrap
+from jaxlogit.inference.information import changed
+from jaxlogit.inference.layout import term_names
+from jaxlogit.inference.likelihood_ratio import LRTest, likelihood_ratio
+from jaxlogit.inference.margins import margins
+from jaxlogit.inference.statistics import log_likelihood
+from jaxlogit.inference.summary import LEVEL, Summary, bare_summary, summarise
+from jaxlogit.inference.table import Table
+from jaxlogit.models.decisions import Decisions
 from jaxlogit.options import ModelOptions, check_number
 from jaxlogit.solvers.loop import Trace
 from jaxlogit.solvers.method import split_theta
 
-INTERCEPT = "Intercept"
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Decisions):
     """A fitted model. It is immutable, and its numbers are in the data's own units."""
 
     encoding: Encoding
@@ -35,7 +51,9 @@ class Fit:
     aliased: tuple[str, ...]
     separated: tuple[str, ...]
     trace: Trace | None = None
-    _estimate: Estimate | None = field(default=None)  # holds the training rows
+    _estimate: Estimate | None = None  # refers to the training rows
+    _witness: bytes = b""  # a few of them, by which to notice that they were changed
+    _summary: Summary | None = None  # the default one, once it is known
 
     def __post_init__(self) -> None:
         self.theta.flags.writeable = False
@@ -44,26 +62,21 @@ class Fit:
     def of(cls, estimate: Estimate, keep_trace: bool = False) -> "Fit":
         problem, run = estimate.problem, estimate.run
         dataset = problem.dataset
-
-        def named(chosen: np.ndarray) -> tuple[str, ...]:
-            return tuple(
-                dataset.encoding.terms[j - 1] if j else INTERCEPT for j in chosen.nonzero()[0]
-            )
-
         return cls(
             encoding=dataset.encoding,
             model=problem.model,
             likelihood=problem.likelihood,
             theta=estimate.theta,
-            loglik=estimate.loglik,
+            loglik=log_likelihood(estimate),
             n_rows=estimate.source.n_rows,
             n_dropped=dataset.n_dropped,
             steps=run.steps,
             status=estimate.status,
-            aliased=named(estimate.aliased),
-            separated=named(estimate.diverging.any(axis=0)),
+            aliased=term_names(dataset.encoding.terms, estimate.aliased),
+            separated=term_names(dataset.encoding.terms, estimate.diverging.any(axis=0)),
             trace=run.trace if keep_trace else None,
             _estimate=estimate,
+            _witness=rows.witness(dataset),
         )
 
     @property
@@ -124,6 +137,95 @@ class Fit:
         labels, unknown = self.encoding.classes[chosen], np.isnan(proba[:, 0])
         return np.where(unknown, np.array(None), labels) if unknown.any() else labels
 
+    def summary(
+        self,
+        cov: str | None = None,
+        method: str | None = None,
+        level: float = LEVEL,
+        *,
+        cluster: Any = None,
+    ) -> Summary:
+        """The coefficients with errors, tests and intervals, and the fit statistics.
+
+        `cov` is "model" or "hc0" to "hc3"; by default "model", or "hc0" under sampling weights.
+        `cluster`, an array or a column name, gives cluster-robust errors. `method` is "wald", or
+        "profile" for likelihood-ratio tests and profile intervals, the default after `firth`.
+
+        >>> fit.summary(cluster="clinic").table
+        """
+        kept, is_default = self._summary, cov is None and cluster is None
+        if kept is not None and is_default and method in (None, kept.method):
+            if level == kept.level:
+                return kept
+            if kept.method == "wald":
+                return kept.at_level(level)
+        with self._rows("That summary") as estimate:
+            summary = summarise(estimate, cov, method, level, cluster)
+        if is_default and method is None and level == LEVEL:
+            object.__setattr__(self, "_summary", summary)
+        return summary
+
+    def margins(
+        self, cov: str | None = None, level: float = LEVEL, *, cluster: Any = None
+    ) -> Table:
+        """Each variable's average effect on the probability, through every term that uses it."""
+        with self._rows("margins") as estimate:
+            return margins(estimate, cov, level, cluster)
+
+    def bootstrap(
+        self, replicates: int = 1000, seed: int = 0, *, level: float = LEVEL, cluster: Any = None
+    ) -> Bootstrap:
+        """Refit on resamples of the rows, or of whole clusters, for percentile intervals."""
+        with self._rows("bootstrap") as estimate:
+            return bootstrap(estimate, replicates, seed, level, cluster)
+
+    def plot(self, table: Table | None = None, *, intercept: bool = False) -> "Figure":
+        """The estimates and intervals of a summary (the default), margins or a bootstrap."""
+        from jaxlogit.plots.coefficients import plot_coefficients
+
+        return plot_coefficients(self.summary() if table is None else table, intercept)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and its default summary as JSON, for `jl.load`. No rows are saved."""
+        from jaxlogit.models.saving import save
+
+        save(self, self.without_rows().summary(), path)
+
+    def without_rows(self, in_memory: bool = True) -> "Fit":
+        """This model with its default summary, and no reference to the training rows."""
+        summary = self._summary
+        if summary is None and self._estimate is not None:
+            try:
+                with self._rows("summary") as estimate:
+                    summary = summarise(estimate, in_memory=in_memory)
+            except DataError as error:
+                summary = bare_summary(self._estimate, self.loglik, str(error))
+        return replace(self, _estimate=None, _witness=b"", _summary=summary)
+
+    @contextmanager
+    def _rows(self, purpose: str) -> Iterator[Estimate]:
+        if self._estimate is None:
+            raise ValueError(
+                f"{purpose} needs the training rows. A model that was loaded, pickled, streamed "
+                "or distributed keeps only its default summary: fit again with the rows in memory."
+            )
+        if rows.witness(self._estimate.problem.dataset) != self._witness:
+            raise changed()
+        with jax.enable_x64(True), progress.showing("Computing"):
+            yield rows.reread(self._estimate)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.without_rows())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def __deepcopy__(self, memo: Any = None) -> "Fit":
+        return self  # it is immutable, and a copy by way of its state would lose the rows
+
+    __copy__ = __deepcopy__
+
     @property
     def _positive_index(self) -> int | None:
         return int(self.encoding.classes[1] == self.positive) if self.likelihood.is_binary else None
@@ -135,3 +237,14 @@ class Fit:
             f"<Fit {self.status.value}: {len(self.classes)} classes, {len(self.terms)} terms, "
             f"{self.n_rows:,} rows{dropped}, loglik {self.loglik:.6g}{aliased}>"
         )
+
+
+def lr_test(small: Fit, large: Fit) -> LRTest:
+    """The likelihood-ratio test of a model against a larger one that contains it.
+
+    >>> jl.lr_test(jl.fit(births, "low ~ age"), jl.fit(births, "low ~ age + C(race)")).p_value
+    """
+    if not (isinstance(small, Fit) and isinstance(large, Fit)):
+        raise ValueError("lr_test takes two fits: the smaller model, and then the larger.")
+    with small._rows("lr_test") as inner, large._rows("lr_test") as outer:
+        return likelihood_ratio(inner, outer)

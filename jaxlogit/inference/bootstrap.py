@@ -1,0 +1,189 @@
+"""The nonparametric bootstrap. A resample is only row weights, drawn a chunk of fits at a time."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogit.core.objective import Objective, Point
+from jaxlogit.engine import progress
+from jaxlogit.engine.estimate import Estimate, Status
+from jaxlogit.engine.existence import proves_regular, unpenalised
+from jaxlogit.engine.threads import check_abandoned, in_shares
+from jaxlogit.errors import warn
+from jaxlogit.inference import layout, rows
+from jaxlogit.inference.covariance import cluster_codes
+from jaxlogit.inference.information import Information, Withheld
+from jaxlogit.inference.refits import Member, chunk_size, in_memory, refit, weighted
+from jaxlogit.inference.table import Table, critical_value, wald
+from jaxlogit.options import check_number
+from jaxlogit.solvers.loop import Code, Stopping
+from jaxlogit.solvers.method import split_theta
+
+_STOPPING = Stopping(1e-6, 200)
+_DEPTH = 5
+_MOST_MEMBERS = 64
+_MOST_CELLS = 2**28  # of all replicates' coefficients
+_PROOF_ROWS_PER_COEFFICIENT = 8
+_MOST_MEAN_COUNT = 8  # up to which drawing observations one by one is the quicker way
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Table):
+    """Replicates that are not `usable` hold NaN, and are left out of the table."""
+
+    coef: np.ndarray  # (replicates, d), or (replicates, K, d)
+    intercept: np.ndarray
+    usable: np.ndarray  # (replicates,)
+    n_separated: int  # without a unique finite maximum: separated, or short of a rare level
+    n_failed: int  # did not converge
+
+
+def bootstrap(
+    estimate: Estimate, replicates: int, seed: int, level: float, cluster: Any
+) -> Bootstrap:
+    """Call under `jax.enable_x64`."""
+    theta = estimate.run.point.theta
+    check_number("replicates", replicates, least=2, most=_MOST_CELLS // theta.size, whole=True)
+    check_number("seed", seed, whole=True)
+    critical_value(level)
+    _check(estimate)
+    try:
+        root = Information.of(estimate).root
+    except Withheld as reason:
+        raise ValueError(f"The fit cannot be bootstrapped: {reason}.") from None
+    sampler = _Sampler(estimate, cluster)
+    thetas, converged, regular = _replicates(estimate, root, sampler, replicates, seed)
+    usable = converged & regular
+    with np.errstate(all="ignore"):
+        thetas = np.where(usable[:, None, None], estimate.source.frame.to_data(thetas), np.nan)
+    n_separated, n_failed = int((~regular).sum()), int((regular & ~converged).sum())
+    notes = layout.irregular_terms(estimate)
+    if not usable.all():
+        notes.append(
+            f"Of {replicates:,} replicates, {n_separated:,} were separated or collinear and "
+            f"{n_failed:,} did not converge. They are left out, so the errors and intervals "
+            "understate the uncertainty. For finite replicates, fit with firth=True or a penalty."
+        )
+        warn(notes[-1])
+    if estimate.problem.model.penalty > 0:
+        notes.append(
+            "The fit is penalised, so these figures show how it varies and not its bias; tests "
+            "are withheld. The penalty keeps the scales of the original columns."
+        )
+    numbers = _numbers(estimate, thetas[usable][:, layout.listed(estimate)], level)
+    methods = f"Bootstrap errors and percentile intervals; {usable.sum():,} resamples of {sampler}"
+    return Bootstrap(
+        layout.heading(estimate, methods),
+        {**layout.labels(estimate), **numbers},
+        level,
+        tuple(notes),
+        *split_theta(thetas),
+        usable,
+        n_separated,
+        n_failed,
+    )
+
+
+def _check(estimate: Estimate) -> None:
+    if estimate.status != Status.CONVERGED:
+        remedy = "firth=True or a penalty" if estimate.diverging.any() else 'solver="auto"'
+        raise ValueError(
+            f"The fit's status is {estimate.status.value!r}, so it has no estimate to bootstrap. "
+            f"Fit with {remedy}."
+        )
+    if estimate.objective.penalty.lasso is not None:
+        raise ValueError(
+            "The bootstrap is not valid for coefficients that a lasso sets to zero. Use l1_ratio=0."
+        )
+
+
+def _numbers(estimate: Estimate, draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    values = layout.estimates(estimate)
+    if len(draws) < 2:
+        return wald(values, values * np.nan, level)
+    draws = np.where(np.isnan(values), np.nan, draws)
+    numbers = wald(values, draws.std(axis=0, ddof=1), level)
+    numbers["lower"], numbers["upper"] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0)
+    if estimate.problem.model.penalty > 0:
+        numbers["statistic"] = numbers["p_value"] = values * np.nan
+    return numbers
+
+
+class _Sampler:
+    """Draws observations or clusters with replacement, and gives the row weights that result."""
+
+    def __init__(self, estimate: Estimate, cluster: Any) -> None:
+        dataset = estimate.problem.dataset
+        self.weight = estimate.source.columns(0, len(dataset.y))[1]
+        self.clusters = None if cluster is None else cluster_codes(estimate, cluster)
+        self.sizes = np.ones(len(dataset.y) if self.clusters is None else self.clusters.max() + 1)
+        if self.clusters is None and self.weight is not None:
+            self.sizes = rows.copies(dataset, self.weight)
+            self.weight = self.weight / np.where(self.sizes > 0, self.sizes, 1)
+        self.count = round(self.sizes.sum())
+        if self.count < 2:
+            raise ValueError("A bootstrap needs at least two rows, or two clusters.")
+        self.owners = None
+        if self.count <= _MOST_MEAN_COUNT * len(self.sizes) and not (self.sizes % 1).any():
+            self.owners = np.repeat(np.arange(len(self.sizes)), self.sizes.astype(int))
+
+    def __str__(self) -> str:
+        return f"{self.count:,} {'rows' if self.clusters is None else 'clusters'}"
+
+    def draw(self, generator: np.random.Generator, members: int) -> np.ndarray:
+        n = len(self.sizes)
+        if self.owners is None:
+            times = generator.multinomial(self.count, self.sizes / self.sizes.sum(), members)
+        else:
+            picks = generator.integers(self.count, size=(members, self.count))
+            picks = picks if (self.sizes == 1).all() else self.owners[picks]
+            picks += n * np.arange(members)[:, None]
+            times = np.bincount(picks.ravel(), minlength=members * n).reshape(members, n)
+        times = times if self.clusters is None else times[:, self.clusters]
+        return times.astype(float) if self.weight is None else times * self.weight
+
+
+def _replicates(
+    estimate: Estimate, root: np.ndarray, sampler: _Sampler, count: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each replicate's theta, whether it converged, and whether its maximum is proved to exist."""
+    objective, theta = jax.device_put(in_memory(estimate)), estimate.run.point.theta
+    n, firth = estimate.source.n_rows, estimate.problem.model.firth
+    size = chunk_size(estimate, _MOST_MEMBERS, 4 * n)
+    starts = np.broadcast_to(theta, (size, *theta.shape))
+    # The proof holds on any subset of the rows, so a few are tried first.
+    stride = n // (_PROOF_ROWS_PER_COEFFICIENT * theta.size)
+    strides = [stride, 1] if stride > 2 else [1]
+    needs_proof = not firth and unpenalised(estimate.objective.penalty).any()
+    chunks, results = range(math.ceil(count / size)), {}
+
+    def run(indices: Iterable[int]) -> None:
+        for index in indices:
+            check_abandoned()
+            weight = jax.device_put(sampler.draw(np.random.default_rng([seed, index]), size))
+            members = Member(starts, weight=weight)
+            point, code = refit(objective, root, members, _STOPPING, firth, _DEPTH)
+            regular = np.full(size, not needs_proof)
+            for step in strides:
+                if not regular.all():
+                    regular |= np.asarray(_proves(objective, point, weight, step))
+            if firth:  # only a resample that is collinear has no finite value
+                regular = np.isfinite(np.asarray(point.value))
+            results[index] = np.asarray(point.theta), np.asarray(code) == Code.CONVERGED, regular
+            progress.note(f"{len(results) / len(chunks):.0%}")
+
+    in_shares(run, chunks)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(results.get, chunks))
+
+
+@partial(jax.jit, static_argnames="stride")
+def _proves(objective: Objective, points: Point, weights: Any, stride: int) -> Any:
+    sample = replace(objective, rows=jax.tree.map(lambda column: column[::stride], objective.rows))
+    return jax.vmap(lambda point, weight: proves_regular(weighted(sample, weight), point))(
+        points, weights[:, ::stride]
+    )

@@ -1,0 +1,190 @@
+"""Average marginal effects of the input variables, with delta-method errors."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogit.core.model import Likelihood
+from jaxlogit.core.rows import Rows
+from jaxlogit.data.labels import as_list
+from jaxlogit.engine.estimate import Estimate
+from jaxlogit.errors import DataError
+from jaxlogit.inference import layout, rows
+from jaxlogit.inference.covariance import Errors
+from jaxlogit.inference.information import Withheld, confirmed, require_maximum
+from jaxlogit.inference.table import Table, critical_value, wald
+
+_STEP = 1e-5  # of the design's central differences, relative to a variable's size
+_JUMPS = (ast.Compare, ast.FloorDiv, ast.Mod, ast.BitAnd, ast.BitOr, ast.Invert)
+
+
+class _Sums(NamedTuple):
+    """Of one effect, or stacked, on C probabilities."""
+
+    effect: np.ndarray  # (C,)
+    jacobian: np.ndarray  # (C, K, p), in the source's frame
+    moved: np.ndarray  # (p,): positive for the columns that the variable changes
+
+
+def margins(estimate: Estimate, cov: str | None, level: float, cluster: Any) -> Table:
+    """Call under `jax.enable_x64`."""
+    errors, encoding = Errors.of(estimate, cov, cluster), estimate.problem.dataset.encoding
+    critical_value(level)
+    if not encoding.terms:
+        raise ValueError("The model has no variables, so it has no marginal effects.")
+    notes, methods, size = [], "Average marginal effects", estimate.run.point.theta.size
+    try:
+        require_maximum(estimate)
+        covariance = errors.covariance(estimate)
+        methods += f"; delta method on {errors}"
+    except Withheld as reason:
+        confirmed(estimate)
+        covariance = np.full((size, size), np.nan)
+        notes.append(f"Errors, tests and intervals are withheld: {reason}.")
+    is_plain = encoding.recipe is None or encoding.recipe.is_plain
+    names, sums = _of_columns(estimate) if is_plain else _of_variables(estimate)
+    effects = sums.effect / estimate.run.point.weight
+    jacobians = sums.jacobian.reshape(*effects.shape, size) / estimate.run.point.weight
+    irregular = estimate.aliased | estimate.diverging.any(axis=0)
+    for withheld, cause in [
+        (np.isnan(effects).any(axis=1), "a term has no derivative there (use C() for steps)"),
+        (sums.moved @ irregular > 0, "a term is aliased or diverges"),
+    ]:
+        if withheld.any():
+            effects[withheld] = jacobians[withheld] = np.nan
+            named = layout.listing([names[j] for j in np.flatnonzero(withheld)])
+            notes.append(f"The effect of {named} is withheld: {cause}.")
+    std_error = np.sqrt(abs((jacobians @ covariance * jacobians).sum(axis=-1)))
+    labels: dict[str, Any] = {"term": tuple(names) * effects.shape[1]}
+    if not estimate.problem.likelihood.is_binary:
+        labels = {"class": tuple(k for k in as_list(encoding.classes) for _ in names)} | labels
+    notes.append(
+        "Each effect is the mean change in probability: per unit of a number, or from a "
+        "category's first level."
+    )
+    numbers = wald(effects.T.ravel(), std_error.T.ravel(), level)
+    return Table(layout.heading(estimate, methods), labels | numbers, level, tuple(notes))
+
+
+def _of_columns(estimate: Estimate) -> tuple[list[str], _Sums]:
+    """Where each variable is one column, all effects come from the same two sums."""
+    theta, frame = estimate.run.point.theta, estimate.source.frame
+
+    def part(batch: Rows) -> tuple[np.ndarray, np.ndarray]:
+        _, slopes, bends = _response(estimate, batch)
+        return slopes.sum(axis=0), np.tensordot(bends, rows.design(batch), (0, 0))
+
+    slopes, bends = estimate.source.total(part, len(theta) ** 3)
+    moves = frame.to_data(np.eye(theta.shape[1])).T[1:]  # of a row in the frame, per variable
+    rates = moves @ theta.T
+    jacobian = np.einsum("cklp,jl->jckp", bends, rates) + np.einsum("ck,jp->jckp", slopes, moves)
+    sums = _Sums(rates @ slopes.T, jacobian, np.eye(theta.shape[1])[1:])
+    return list(estimate.problem.dataset.encoding.terms), sums
+
+
+def _of_variables(estimate: Estimate) -> tuple[list[str], _Sums]:
+    """Through interactions and transforms: the design is built again for changed variables."""
+    dataset, theta = estimate.problem.dataset, estimate.run.point.theta
+    encoding, frame = dataset.encoding, estimate.source.frame
+    variables, stepped = encoding.variables, set(_stepped(encoding.recipe))
+    weight = estimate.source.columns(0, len(dataset.y))[1]
+    spreads = {
+        name: _spread(dataset.table[name].to_numpy(float), weight)
+        for name, levels in variables.items()
+        if levels is None
+    }
+
+    def part(batch: Rows, span: slice) -> _Sums:
+        table, X = dataset.table.iloc[span], rows.design(batch)
+        _, slopes, bends = _response(estimate, batch)
+
+        def changed(name: str, values: Any) -> np.ndarray:
+            copy = table.copy(deep=False)
+            copy[name] = values
+            offset = np.zeros(len(copy)) if encoding.has_offset else None
+            try:
+                return encoding.design(copy, offset=offset).X
+            except DataError:  # a transform is undefined there
+                return np.full(batch.X.shape, np.nan)
+
+        def derivative(name: str) -> _Sums:
+            x, spread = table[name].to_numpy(float), spreads[name]
+            step = _STEP * np.where(x == 0, spread, np.clip(abs(x), 1e-6 * spread, spread))
+            step = np.maximum(step, 4 * np.spacing(abs(x))) * (np.nan if name in stepped else 1)
+            high, low = x + np.nan_to_num(step), x - np.nan_to_num(step)
+            with np.errstate(all="ignore"):
+                rate = (changed(name, high) - changed(name, low)) / (high - low)[:, None]
+            moves = np.pad(frame._replace(centre=0 * frame.centre).apply(rate), ((0, 0), (1, 0)))
+            rates = moves @ theta.T
+            jacobian = np.tensordot(np.einsum("nckl,nl->nck", bends, rates), X, (0, 0))
+            jacobian += np.tensordot(slopes, moves, (0, 0))
+            return _Sums(np.einsum("nck,nk->c", slopes, rates), jacobian, _moved(rate))
+
+        def contrasts(name: str, levels: tuple[Any, ...]) -> Iterator[_Sums]:
+            def at(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                moved = batch._replace(X=frame.apply(design))
+                proba, slopes, _ = _response(estimate, moved)
+                return proba.sum(axis=0), np.tensordot(slopes, rows.design(moved), (0, 0))
+
+            first = changed(name, levels[0])
+            base = at(first)
+            for design in (changed(name, level) for level in levels[1:]):
+                proba, jacobian = at(design)
+                yield _Sums(proba - base[0], jacobian - base[1], _moved(design - first))
+
+        each = [
+            sums
+            for name, levels in variables.items()
+            for sums in ([derivative(name)] if levels is None else contrasts(name, levels))
+        ]
+        return _Sums(*map(np.stack, zip(*each, strict=True)))
+
+    names = [
+        label
+        for name, levels in variables.items()
+        for label in ([name] if levels is None else [f"{name}={level}" for level in levels[1:]])
+    ]
+    return names, rows.total(estimate.source, part, len(theta) ** 3)
+
+
+def _moved(change: np.ndarray) -> np.ndarray:
+    return np.append(0, (abs(change) > 0).sum(axis=0))
+
+
+def _spread(x: np.ndarray, weight: np.ndarray | None) -> float:
+    """A typical distance from the middle, which no outlier can inflate."""
+    distances = abs(x - np.median(x))[slice(None) if weight is None else weight > 0]
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+
+
+def _stepped(recipe: Any) -> Iterator[str]:
+    """The variables that a term cuts into steps, whose derivative says nothing of their effect."""
+    for factor in recipe.factors.values():
+        nodes = ast.walk(factor.tree) if factor.computed else ()
+        if factor.name in recipe.levels or any(
+            isinstance(node, _JUMPS)
+            or (
+                isinstance(node, ast.Call)
+                and ast.unparse(node.func).endswith(("floor", "ceil", "sign"))
+            )
+            for node in nodes
+        ):
+            yield from factor.variables
+
+
+def _response(estimate: Estimate, batch: Rows) -> list[np.ndarray]:
+    """Weighted probabilities (n, C), and their first and second derivatives in the K scores."""
+    scores = batch.scores(estimate.run.point.theta).T
+    found = rows.each_row(_derivatives, estimate.problem.likelihood, scores)
+    return [(each.T * batch.weight).T for each in found]
+
+
+def _derivatives(likelihood: Likelihood, scores: jax.Array) -> tuple[jax.Array, ...]:
+    def proba(scores: jax.Array) -> jax.Array:
+        return jnp.exp(likelihood.log_probabilities(scores))[1 if likelihood.is_binary else 0 :]
+
+    return proba(scores), jax.jacfwd(proba)(scores), jax.hessian(proba)(scores)

@@ -1,0 +1,125 @@
+"""Profile likelihood: refit with one coefficient held, for every term and both limits at once."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogit.core.derivatives import EXACT
+from jaxlogit.core.objective import Point
+from jaxlogit.engine import progress
+from jaxlogit.engine.estimate import Estimate
+from jaxlogit.engine.firth import Jeffreys
+from jaxlogit.engine.threads import check_abandoned, in_shares
+from jaxlogit.inference import layout
+from jaxlogit.inference.information import Information, identified, to_data
+from jaxlogit.inference.refits import Member, chunk_size, in_memory, refit
+from jaxlogit.inference.table import critical_value, p_values
+from jaxlogit.solvers.loop import Code, Stopping
+
+_STOPPING = Stopping(1e-8, 1000)
+_ROUNDS = 40
+_NEAR = 1e-5  # from here, one more Newton step leaves an error of about its square
+_MOST_MEMBERS = 16
+_DEPTH = 20
+
+
+def profile(estimate: Estimate, level: float) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The statistic (the signed root of the likelihood ratio), p-value and limits; and notes."""
+    values = layout.estimates(estimate)
+    finite = np.isfinite(values)
+    found = np.full((3, len(values)), np.nan)
+    if finite.any():
+        places = np.flatnonzero(layout.listed(estimate))[finite]
+        found[:, finite] = _search(
+            _Profiles(estimate, places), values[finite], critical_value(level)
+        )
+    failed = np.flatnonzero(finite & np.isnan(found).any(axis=0))
+    names = [layout.labels(estimate)["term"][j] for j in failed]
+    notes = [f"The profile did not converge, and is withheld, for {layout.listing(names)}."]
+    statistic, lower, upper = found
+    columns = {"statistic": statistic, "p_value": p_values(statistic)}
+    return columns | {"lower": lower, "upper": upper}, notes if names else []
+
+
+class _Profiles:
+    """Fits in which one coefficient, in the data's units, is held away from its estimate."""
+
+    def __init__(self, estimate: Estimate, places: np.ndarray) -> None:
+        self.firth, objective = estimate.problem.model.firth, estimate.objective
+        self.best = estimate.run.point
+        information = Information.of(estimate)
+        terms = to_data(estimate, np.eye(self.best.theta.size)).T[places]
+        pulls = terms @ information.inverse
+        self.errors = np.sqrt((pulls * terms).sum(axis=1))
+        self.paths = pulls / self.errors[:, None]  # how theta follows a move of one standard error
+        penalty = objective.penalty._replace(free=identified(estimate))
+        if estimate.diverging.any():
+            # Diverging terms must be free to follow, but have no curvature left to steer by.
+            objective = replace(objective, penalty=penalty)
+            information = Information.at(objective, objective.evaluate(0 * self.best.theta, EXACT))
+        if self.firth:
+            self.best = Jeffreys(objective).evaluate(self.best.theta)
+        self.root, self.objective = information.root, replace(in_memory(estimate), penalty=penalty)
+        normals = terms @ self.root
+        self.normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+        self.size = chunk_size(estimate, _MOST_MEMBERS)
+
+    def fit(
+        self, terms: np.ndarray, moves: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From the estimate plus `moves`: the final moves, root deviances and flat gradients."""
+        theta, count = self.best.theta, len(terms)
+
+        def run(firsts: Iterable[int]) -> dict[int, tuple[Point, Any]]:
+            results = {}
+            for first in firsts:
+                check_abandoned()
+                these = np.minimum(np.arange(first, first + self.size), count - 1)
+                starts = theta + moves[these].reshape(-1, *theta.shape)
+                members = Member(starts, self.normals[terms[these]])
+                results[first] = jax.device_get(
+                    refit(self.objective, self.root, members, _STOPPING, self.firth, _DEPTH)
+                )
+            return results
+
+        firsts = range(0, count, self.size)
+        results = {first: part for share in in_shares(run, firsts) for first, part in share.items()}
+        point, code = jax.tree.map(lambda *x: np.concatenate(x)[:count], *map(results.get, firsts))
+        deviance = 2 * self.best.weight * np.maximum(point.value - self.best.value, 0)
+        return (
+            (point.theta - theta).reshape(count, -1),
+            np.where(code == Code.CONVERGED, np.sqrt(deviance), np.nan),
+            self.best.weight * point.gradient.reshape(count, -1),
+        )
+
+
+def _search(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarray:
+    """(3, terms): the statistics, and the limits by bracketed Newton steps on the root deviance."""
+    count = len(values)
+    terms, sides = np.tile(np.arange(count), 2), np.repeat([-1.0, 1.0], count)
+    paths = sides[:, None] * profiles.paths[terms]
+    reach = np.full(2 * count, target)  # in standard errors
+    inside, outside = np.zeros(2 * count), np.full(2 * count, np.inf)
+    limits, active = np.full(2 * count, np.nan), np.arange(2 * count)
+    to_zero = -(values / profiles.errors)[:, None] * profiles.paths
+    statistics = np.sign(values) * profiles.fit(terms[:count], to_zero)[1]
+    for _ in range(_ROUNDS):
+        progress.note(f"{len(active)} limits to go")
+        now = reach[active]
+        moves, root, gradient = profiles.fit(terms[active], now[:, None] * paths[active])
+        paths[active] = moves / now[:, None]
+        inside[active] = low = np.where(root < target, now, inside[active])
+        outside[active] = high = np.where(root < target, outside[active], now)
+        with np.errstate(all="ignore"):
+            step = now + (target - root) * root / (gradient * paths[active]).sum(axis=1)
+        is_near = abs(root - target) < _NEAR
+        limits[active[is_near]] = step[is_near]
+        is_safe = (low < step) & (step < np.minimum(high, 4 * now))
+        reach[active] = np.where(is_safe, step, np.minimum((low + high) / 2, 4 * now))
+        active = active[~is_near & np.isfinite(root)]
+        if not len(active):
+            break
+    return np.vstack([statistics, values + (sides * limits).reshape(2, -1) * profiles.errors])

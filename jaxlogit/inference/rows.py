@@ -1,0 +1,79 @@
+"""A finished fit's rows, read again: in batches that know their place, or without their columns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxlogit.core.model import Likelihood
+from jaxlogit.core.rows import Rows
+from jaxlogit.data.dataset import Dataset
+from jaxlogit.engine.estimate import Estimate
+from jaxlogit.engine.frame import Frame
+from jaxlogit.engine.source import Source
+
+T = TypeVar("T")
+
+_CHUNK_ROWS = 2048
+_WITNESS_ROWS = 32
+
+
+def witness(dataset: Dataset) -> bytes:
+    """A few rows, which show changes that leave the likelihood as it was, such as a shuffle."""
+    X = dataset.X
+    return X[:: len(X) // _WITNESS_ROWS + 1].tobytes() if isinstance(X, np.ndarray) else b""
+
+
+def reread(estimate: Estimate) -> Estimate:
+    """The fit, without the copies of rows that it kept: every pass then sees the same arrays."""
+    source = replace(estimate.source, _windows={})
+    return replace(estimate, source=source, objective=replace(estimate.objective, rows=source))
+
+
+def without_columns(source: Source) -> Source:
+    """The labels, weights and offsets alone, which spares reading X."""
+    return replace(
+        source, X=np.empty((source.X.shape[0], 0)), frame=Frame(np.zeros(0)), _windows={}
+    )
+
+
+def total(source: Source, function: Callable[[Rows, slice], T], width: int = 1) -> T:
+    """`source.total`, for a function that also takes its batch's place in the Dataset."""
+
+    def numbered(start: int, stop: int) -> Any:
+        return np.arange(start, stop), *source.columns(start, stop)[1:]
+
+    def part(batch: Rows) -> T:
+        start, stop = int(batch.y[0]), int(batch.y[-1]) + 1
+        return function(batch._replace(y=source.columns(start, stop)[0]), slice(start, stop))
+
+    return replace(source, columns=numbered).total(part, width)
+
+
+def copies(dataset: Dataset, weight: np.ndarray, span: slice = slice(None)) -> np.ndarray:
+    """How many observations each row stands for: its count, or none if it has no weight."""
+    return (weight > 0) * (1.0 if dataset.counts is None else dataset.counts[span])
+
+
+def design(batch: Rows) -> np.ndarray:
+    """(n, p), with the intercept's column."""
+    return np.pad(batch.X, ((0, 0), (1, 0)), constant_values=1)
+
+
+def each_row(function: Callable[..., Any], likelihood: Likelihood, *columns: np.ndarray) -> Any:
+    """`function(likelihood, *row)`, with rows on the first axis. It compiles for one size only."""
+    n = len(columns[0])
+    places = np.minimum(np.arange(-(-n // _CHUNK_ROWS) * _CHUNK_ROWS), n - 1)
+    parts = [
+        _mapped(function, likelihood, *(column[chunk].astype(float) for column in columns))
+        for chunk in places.reshape(-1, _CHUNK_ROWS)
+    ]
+    return jax.tree.map(lambda *chunks: np.concatenate(chunks)[:n], *parts)
+
+
+@partial(jax.jit, static_argnums=0)
+def _mapped(function: Callable[..., Any], likelihood: Likelihood, *columns: jax.Array) -> Any:
+    return jax.vmap(partial(function, likelihood))(*columns)

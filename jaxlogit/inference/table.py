@@ -1,0 +1,145 @@
+"""A table of estimates with its heading and notes: as a DataFrame, as text and as HTML."""
+
+import html
+import math
+import textwrap
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlogit.text import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NUMBERS = ("estimate", "std_error", "statistic", "p_value", "lower", "upper")
+_WIDTH = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    heading: tuple[str, ...]
+    columns: Mapping[str, Any]  # "class" if multinomial, "term", and the NUMBERS
+    level: float
+    notes: tuple[str, ...]  # why any number is NaN, and what else a reader must know
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each term, and with three or more classes a last column, `class`."""
+        import pandas as pd
+
+        order = [name for name in ("term", *NUMBERS, "class") if name in self.columns]
+        return pd.DataFrame({name: self.columns[name] for name in order})
+
+    def _shown(self) -> dict[str, Any]:
+        """The columns to print, by title."""
+        percent = f"{100 * self.level:g}%"
+        titles = {"lower": f"lower {percent}", "upper": f"upper {percent}"}
+        return {titles.get(name, name): values for name, values in self.columns.items()}
+
+    def _footing(self) -> list[str]:
+        return list(self.notes)
+
+    def _cells(self) -> tuple[list[list[str]], int]:
+        """Columns of text with their titles, less those wholly withheld; and how many are names."""
+        columns = [
+            [title, *(number(value, title) for value in values)]
+            if isinstance(values, np.ndarray)
+            else [title, *map(printable, values)]
+            for title, values in self._shown().items()
+        ]
+        names = 1 + ("class" in self.columns)
+        return columns[: names + 1] + [c for c in columns[names + 1 :] if any(c[1:])], names
+
+    def __repr__(self) -> str:
+        columns, names = self._cells()
+        padded = [_padded(column, left=j < names) for j, column in enumerate(columns)]
+        titles, *body = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+        rule = "-" * _width(titles)
+        heading, footing = (
+            [textwrap.fill(printable(line), _WIDTH, subsequent_indent="  ") for line in lines]
+            for lines in (self.heading, self._footing())
+        )
+        return "\n".join([*heading, "", titles, rule, *body, rule, *footing])
+
+    def _repr_html_(self) -> str:
+        columns, names = self._cells()
+
+        def row(cells: tuple[str, ...], tag: str) -> str:
+            sides = ["left"] * names + ["right"] * (len(cells) - names)
+            return "<tr>{}</tr>".format(
+                "".join(
+                    f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+                    for side, cell in zip(sides, cells, strict=True)
+                )
+            )
+
+        titles, *body = zip(*columns, strict=True)
+        heading, footing = (
+            "<br>".join(html.escape(printable(line)) for line in lines)
+            for lines in (self.heading, self._footing())
+        )
+        # The classes keep a notebook from reading the dollars in a name as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>'
+            f"<table><thead>{row(titles, 'th')}</thead>"
+            f"<tbody>{''.join(row(cells, 'td') for cells in body)}</tbody></table>"
+            f"<p>{footing}</p></div>"
+        )
+
+
+def wald(estimate: np.ndarray, std_error: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    """The NUMBERS, from the normal distribution."""
+    with np.errstate(all="ignore"):
+        statistic, reach = estimate / std_error, critical_value(level) * std_error
+    numbers = (
+        estimate,
+        std_error,
+        statistic,
+        p_values(statistic),
+        estimate - reach,
+        estimate + reach,
+    )
+    return dict(zip(NUMBERS, numbers, strict=True))
+
+
+def p_values(statistic: np.ndarray) -> np.ndarray:
+    """Two-sided."""
+    return np.array([math.erfc(abs(z) / math.sqrt(2)) for z in statistic])
+
+
+def critical_value(level: float) -> float:
+    from statistics import NormalDist
+
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return -NormalDist().inv_cdf((1 - float(level)) / 2)
+
+
+def number(value: float, name: str = "") -> str:
+    """Empty for NaN."""
+    if math.isnan(value):
+        return ""
+    if math.isinf(value):
+        return f"{value:+}"
+    if name == "p_value":
+        return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-3 else f"{value:.4f}"
+    if name == "statistic":
+        return f"{value:.2f}"
+    if 1e-4 <= abs(value) < 0.01:
+        return f"{value:.6f}"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
+
+
+def _padded(cells: list[str], left: bool) -> list[str]:
+    most = max(map(_width, cells))
+    gaps = [" " * (most - _width(cell)) for cell in cells]
+    return [cell + gap if left else gap + cell for cell, gap in zip(cells, gaps, strict=True)]
+
+
+def _width(text: str) -> int:
+    """In a terminal, where some characters take two cells."""
+    return len(text) + sum(unicodedata.east_asian_width(c) in "WF" for c in text)

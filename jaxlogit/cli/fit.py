@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from jaxlogit.cli import flags
 from jaxlogit.cli.flags import Switch, Text, given, section, speaking_of_flags
 from jaxlogit.cli.output import check_outputs, replacing
+from jaxlogit.cli.startup import quick_imports
 from jaxlogit.options import check_number
 
 if TYPE_CHECKING:
@@ -153,9 +154,10 @@ def fit(
     save
         Save the model to this file, for jaxlogit predict.
     """
-    from jaxlogit.cli.printing import as_json, as_text
-    from jaxlogit.data.files import expand
-    from jaxlogit.models.fit import fit as fit_data
+    with quick_imports():
+        from jaxlogit.cli.printing import as_json, as_text
+        from jaxlogit.data.files import expand
+        from jaxlogit.models.fit import fit as fit_data
 
     inference, decisions = inference or Inference(), decisions or Decisions()
     keywords = given(rows, reading, model, solver)

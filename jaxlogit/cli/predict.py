@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from jaxlogit.cli.flags import Reading, Text, given, speaking_of_flags
 from jaxlogit.cli.output import check_outputs, replacing
+from jaxlogit.cli.startup import quick_imports
 from jaxlogit.text import printable, spreadsheet_safe
 
 if TYPE_CHECKING:
@@ -46,8 +47,9 @@ def predict(
     missing
         With drop, an incomplete row gets empty cells. By default, as in the fit.
     """
-    from jaxlogit.data.files import expand
-    from jaxlogit.models.saving import load
+    with quick_imports():
+        from jaxlogit.data.files import expand
+        from jaxlogit.models.saving import load
 
     with speaking_of_flags():
         fitted = load(model)

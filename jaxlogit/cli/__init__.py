@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _tell("Warning", message)
+            warnings.showwarning = lambda message, *_, **__: _tell("Warning:", str(message))
             # JAX compiles afresh where its cache fails, so that is no news.
             warnings.filterwarnings("ignore", "Error .* persistent compilation cache")
             status = _dispatch(sys.argv[1:] if arguments is None else arguments)
@@ -52,11 +52,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
         return CLOSED_PIPE
     except KeyboardInterrupt as interruption:
-        _tell("Interrupted", " ".join(getattr(interruption, "__notes__", ["stopped by Ctrl-C."])))
+        _tell("Interrupted.", *getattr(interruption, "__notes__", ()))
         return INTERRUPTED
     except (CycloptsError, ValueError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename is not None
-        _tell("Error", f"{error.filename}: {error.strerror}." if named else error)  # type: ignore[union-attr]
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename is not None:
+            cause = f"{error.filename}: {error.strerror}."
+        _tell("Error:", cause, *getattr(error, "__notes__", ()))
         return BAD_INPUT
 
 
@@ -67,5 +69,5 @@ def _dispatch(arguments: Sequence[str]) -> int:
     return command(*bound.args, **bound.kwargs) or 0
 
 
-def _tell(kind: str, message: object) -> None:
-    print("\n".join(map(printable, f"{kind}: {message}".split("\n"))), file=sys.stderr)
+def _tell(*parts: str) -> None:
+    print("\n".join(map(printable, " ".join(parts).split("\n"))), file=sys.stderr)

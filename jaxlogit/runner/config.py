@@ -1,0 +1,124 @@
+"""Reading a config, and resolving it so that it means the same from any folder."""
+
+import copy
+import glob
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.errors import suggest
+from jaxlogit.runner.schema import Config, Data, Model, Span, checked
+
+_MOST_BYTES = 2**22
+
+
+def shipped() -> dict[str, Path]:
+    folder = Path(str(resources.files("jaxlogit.configs")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def read_config(source: Any, overrides: Iterable[str] = ()) -> tuple[Config, str]:
+    """The config at a path, under a shipped name or in a mapping; and a name for its runs."""
+    if isinstance(source, Mapping):
+        given, folder, name = copy.deepcopy(dict(source)), Path.cwd(), "experiment"
+    else:
+        path = _find(Path(source).expanduser())
+        given, folder, name = _parse(path), path.resolve().parent, path.stem
+    for override in overrides:
+        _override(given, override)
+    if isinstance(data := given.get("data"), dict) and isinstance(data.get("file"), os.PathLike):
+        data["file"] = os.fspath(data["file"])
+    config = checked(Config, given)
+    grid = {
+        key: [_anchored(key, value, folder) for value in _values(key, values)]
+        for key, values in _flat(config.grid).items()
+    }
+    resolved = {
+        "title": config.title or name,
+        "grid": grid,
+        "data": config.data.changed({"file": _anchored("file", config.data.file, folder)}, "data"),
+        "model": config.model.changed(
+            {"likelihood": _anchored("likelihood", config.model.likelihood, folder)}, "model"
+        ),
+    }
+    return config.model_copy(update=resolved), name
+
+
+def _find(path: Path) -> Path:
+    if path.is_file():
+        return path
+    names = shipped()
+    if (name := str(path).removesuffix(".toml")) in names:
+        return names[name]
+    raise ValueError(
+        f"{str(path)!r} is neither a file nor a shipped config. {suggest(name, names)}"
+    )
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"{path} is too large for a config: the limit is {_MOST_BYTES:,} bytes.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
+
+
+def _override(given: dict[str, Any], override: str) -> None:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not (key and equals):
+        raise ValueError(f"--set takes key=value, such as model.penalty=0.01, not {override!r}.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        value = text
+    *tables, last = key.split(".")
+    for table in tables:
+        if not isinstance(given := given.setdefault(table, {}), dict):
+            raise ValueError(f"--set {key}: {table} is not a table, so set the whole of it.")
+    given[last] = value
+
+
+def _flat(grid: dict[str, Any]) -> dict[str, Any]:
+    """`data.n` and `model.penalty` are other spellings of `n` and `penalty`. The last one holds."""
+    pairs = []
+    for key, values in grid.items():
+        is_table = key in ("data", "model") and isinstance(values, dict)
+        pairs += [(f"{key}.{k}", v) for k, v in values.items()] if is_table else [(key, values)]
+    bare = {f"data.{key}": key for key in Data.model_fields}
+    bare |= {f"model.{key}": key for key in Model.model_fields}
+    return {bare.get(key, key): values for key, values in pairs}
+
+
+def _values(key: str, values: Any) -> list[Any]:
+    if isinstance(values, dict):
+        span = checked(Span, values, f"grid.{key}")
+        ends: Any = *(span.log or span.linear), span.count
+        spaced = np.geomspace(*ends) if span.log else np.linspace(*ends)
+        rounded = [float(f"{value:.12g}") for value in spaced]
+        is_whole = all(value.is_integer() and abs(value) < 2**53 for value in rounded)
+        values = [int(value) for value in rounded] if is_whole else rounded
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    if not (isinstance(values, list) and values):
+        raise ValueError(
+            f"grid.{key}: Give a list of values, or a span like {{ log = [0.01, 1], count = 5 }}."
+        )
+    if not all(isinstance(value, bool | int | float | str) for value in values):
+        raise ValueError(f"grid.{key}: Each value must be a number, text, true or false.")
+    return list(dict.fromkeys(values))
+
+
+def _anchored(key: str, value: Any, folder: Path) -> Any:
+    """A setting, with any path in it made absolute."""
+    if key == "file" and isinstance(value, str):
+        path = Path(value).expanduser()
+        return str(folder / path if (folder / path).exists() else glob.escape(str(folder)) / path)
+    if key == "likelihood" and isinstance(value, str) and ":" in value:
+        file, _, function = value.rpartition(":")
+        return f"{folder / Path(file).expanduser()}:{function}"
+    return value

@@ -1,0 +1,95 @@
+"""What is measured on each run."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.engine.estimate import Status
+from jaxlogit.engine.predict import probabilities, scores_of
+from jaxlogit.engine.problem import likelihood_for
+from jaxlogit.inference import metrics
+from jaxlogit.options import ModelOptions
+from jaxlogit.runner.plan import Plan
+from jaxlogit.runner.samples import row_weights
+from jaxlogit.runner.solving import Run
+
+HELD_OUT = ("accuracy", "log_loss", "auc", "brier")
+HAS_OPTIMUM = (Status.CONVERGED, Status.SEPARATED)
+_WHOLE_STEPS, _SPACING = 200, 1.01  # a trace keeps its first steps, then steps 1% apart
+
+
+def metric_names(plan: Plan) -> list[str]:
+    names = ["converged", "separated", "diverged", "steps", "objective", "norm"]
+    if plan.entrants:
+        names += ["gap", "distance", "gradient_norm", "passes", "passes_to_goal"]
+    if any(each.section.per_curvature for each in plan.entrants):
+        names += ["rate_times_bound"]
+    if any(case.data.holdout for case in plan.cases):
+        names += HELD_OUT
+    if plan.config.data.generator:
+        names += ["inflation", "bias", "error"]
+    return names
+
+
+def measure(run: Run, model: ModelOptions, goal: float) -> dict[str, Any]:
+    outcome = run.outcome
+    status, coef = outcome.status, outcome.theta[:, 1:]
+    found = {
+        "status": status.value,
+        **{name: int(status == name) for name in ("converged", "separated", "diverged")},
+        "steps": outcome.steps,
+        "objective": outcome.objective,
+        "gap": _gap(run, outcome.objective),
+        "rate_times_bound": outcome.rate_times_bound,
+    }
+    if (trace := outcome.trace) is not None:
+        gaps = _gap(run, trace.objective)
+        worst_to_come = np.maximum.accumulate(gaps[::-1])[::-1]
+        found |= {
+            "gap": gaps[-1],  # a separated run reports the limit, but its trace is its own
+            "gradient_norm": trace.gradient_norm[-1],
+            "passes": trace.passes[-1],
+            "passes_to_goal": np.min(trace.passes[worst_to_come < goal], initial=np.inf),
+        }
+    with np.errstate(all="ignore"):
+        if status != Status.SEPARATED:  # which has no finite estimate
+            found |= {"norm": np.linalg.norm(coef), **_against_truth(coef, run.sample.truth)}
+            found["distance"] = np.abs(outcome.theta - run.optimum.theta).max()
+        return found | _held_out(run, model)
+
+
+def trace_columns(run: Run) -> dict[str, np.ndarray]:
+    trace, last = run.outcome.trace, run.outcome.steps
+    assert trace is not None
+    spaced = _SPACING ** np.arange(np.log(last + 1) / np.log(_SPACING))
+    steps = np.unique(np.r_[: min(last, _WHOLE_STEPS), spaced, last].astype(int))
+    columns = {name: column[steps] for name, column in trace._asdict().items()}
+    return {"step": steps, **columns, "gap": _gap(run, columns["objective"])}
+
+
+def _gap(run: Run, objective: Any) -> Any:
+    """Infinite where a run blew up, and NaN where the optimum itself is unknown."""
+    optimum = run.optimum.objective if run.optimum.status in HAS_OPTIMUM else np.nan
+    return np.where(np.isnan(objective), np.inf, objective) - optimum
+
+
+def _against_truth(coef: np.ndarray, truth: np.ndarray | None) -> dict[str, float]:
+    if truth is None:
+        return {}
+    error = coef[0] - truth
+    return {
+        "inflation": coef[0] @ truth / (truth @ truth),
+        "bias": np.mean(np.where(truth < 0, -error, error)),
+        "error": np.sqrt(np.mean(error**2)),
+    }
+
+
+def _held_out(run: Run, model: ModelOptions) -> dict[str, float]:
+    if run.sample.test is None:
+        return {}
+    rows = run.sample.test.dataset
+    scores = scores_of(rows.X, run.outcome.theta, rows.offset)
+    if not np.isfinite(scores).all():
+        return {}
+    proba = probabilities(likelihood_for(model.likelihood, rows), scores)
+    return {name: getattr(metrics, name)(proba, rows.y, row_weights(rows)) for name in HELD_OUT}

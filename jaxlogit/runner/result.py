@@ -1,0 +1,96 @@
+"""What `run` returns."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxlogit.runner.aggregate import mean_and_error
+from jaxlogit.runner.analyses import Analysis
+from jaxlogit.runner.claims import Claim, describe, show
+from jaxlogit.runner.measures import HELD_OUT
+from jaxlogit.runner.plan import Plan
+from jaxlogit.text import printable
+from jaxlogit.verification.verify import Report
+
+_PRINTED_ROWS = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Experiment:
+    """An experiment's results. `traces` and `coefficients` refer to `runs` by its column `run`."""
+
+    plan: Plan
+    folder: Path
+    complete: bool
+    runs: pd.DataFrame
+    traces: pd.DataFrame
+    coefficients: pd.DataFrame
+    claims: list[Claim]  # judged only when complete
+    verification: dict[str, Report]
+    analyses: list[Analysis]
+    timing: pd.DataFrame  # seconds of compiling and of running, for each task
+    notes: list[str]
+    provenance: dict[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        """Whether it finished, with every claim true and every verification passed."""
+        checks: list[Any] = [*self.claims, *self.verification.values()]
+        return self.complete and all(each.ok for each in checks)
+
+    def overview(self) -> pd.DataFrame:
+        """As text, a row for each case and solver at its best setting, over all of its seeds."""
+        best, settings, rows = self.runs[self.runs.best], self.plan.settings[:-1], []
+        shown = ["gap", "passes_to_goal"] if self.plan.entrants else ["steps"]
+        shown += ["objective", *HELD_OUT[:2]]
+        shown += ["inflation", "bias"] if self.plan.config.data.is_simulation else []
+        for values, runs in best.groupby(settings, dropna=False, sort=False):
+            row = {k: "" if pd.isna(v) else show(v) for k, v in zip(settings, values, strict=True)}
+            counts = runs.status.value_counts()
+            row["status"] = ", ".join(f"{count} {status}" for status, count in counts.items())
+            rows.append(row | {name: _summed_up(runs, name) for name in shown if name in runs})
+        table = pd.DataFrame(rows)
+        return table if self.plan.entrants or table.empty else table.drop(columns="solver")
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "title": self.plan.config.title,
+            "complete": self.complete,
+            "ok": self.ok,
+            "planned_runs": self.plan.n_runs,
+            "claims": [asdict(claim) for claim in self.claims],
+            "verification": {k: {"ok": v.ok, **asdict(v)} for k, v in self.verification.items()},
+            "notes": self.notes,
+            **self.provenance,
+            "timing": self.timing,
+            "analyses": [each.to_json() for each in self.analyses],
+            "runs": self.runs,
+        }
+
+    def __repr__(self) -> str:
+        overview = self.overview().map(printable)
+        parts = [f"{printable(self.plan.config.title)}: {len(self.runs):,} runs"]
+        parts.append(overview.to_string(index=False, max_rows=_PRINTED_ROWS))
+        parts += [f"{describe(each.settings)}\n{each.result}".strip() for each in self.analyses]
+        checks = [
+            f"PASS  closed forms of {name}" if report.ok else f"{report}"
+            for name, report in self.verification.items()
+        ]
+        for claim in self.claims:
+            lead = f"{printable(claim.claim)}\n      " if claim.claim else ""
+            verdict = "PASS" if claim.ok else "FAIL"
+            checks.append(f"{verdict}  {lead}{printable(claim.expected)}: {claim.shown}")
+        parts += ["\n".join(checks), f"Report: {self.folder / 'report.html'}"]
+        return "\n".join(map(printable, "\n\n".join(filter(None, parts)).split("\n")))
+
+
+def _summed_up(runs: pd.DataFrame, metric: str) -> str:
+    mean, error = mean_and_error(runs, metric)
+    if pd.isna(mean):
+        return ""
+    if metric == "passes_to_goal" and mean == float("inf"):
+        return "not reached"
+    digits = {"gap": 2, "objective": 6}.get(metric, 4)
+    return f"{mean:.{digits}g}" + (f" ± {error:.2g}" if error > 1e-14 * abs(mean) else "")

@@ -1,0 +1,120 @@
+import tomllib
+
+import pytest
+import tomli_w
+
+import jaxlogit as jl
+from jaxlogit.runner.analyses import check_analyses
+from jaxlogit.runner.claims import check_names
+from jaxlogit.runner.config import read_config, shipped
+from jaxlogit.runner.plan import make_plan
+
+RACE = """
+seeds = 5
+[data]
+name = "breast_cancer"
+scale = true
+[model]
+penalty = 1e-3
+[grid]
+learning_rate = { log = [1e-3, 1e3], count = 13 }
+[solvers]
+gradient = { solver = "gradient" }
+adam = { optax = "adam", batch_size = 32 }
+newton = { solver = "newton" }
+[[expect]]
+metric = "gap"
+where = { solver = "newton" }
+below = 1e-10
+"""
+
+
+def plan_of(*overrides):
+    return make_plan(read_config(tomllib.loads(RACE), overrides)[0])
+
+
+def test_a_grid_key_goes_only_to_the_solvers_that_take_it():
+    plan = plan_of("grid.b1=[0.8, 0.9]", "grid.model.penalty=[0.1, 1]")
+    members = {each.name: len(each.members) for each in plan.entrants}
+    assert members == {"gradient": 13, "adam": 26, "newton": 1}
+    assert [case.model.penalty for case in plan.cases] == [0.1, 1]
+    assert plan.n_runs == 2 * (13 + 26 * 5 + 1)  # only minibatches depend on the seed
+    assert plan.config.grid["learning_rate"][::6] == [1e-3, 1, 1e3]
+
+
+def test_a_solver_keeps_its_own_setting():
+    assert plan_of("solvers.gradient.learning_rate=0.5").entrants[0].members == [{}]
+
+
+def test_overrides_are_toml_or_else_text():
+    data = plan_of("data.positive=no", "data.name=iris", "data.scale=false").config.data
+    assert (data.positive, data.name, data.scale) == ("no", "iris", False)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("data.wieghts=w", "data: Unknown key 'wieghts'. Did you mean 'weights'"),
+        ("sedes=3", "Did you mean 'seeds'"),
+        ("model.intercept=false", r"belongs in \[data\]"),
+        ("model.penalty=high", "model.penalty: .*number, not 'high'"),
+        ("model.penalty=true", "model.penalty: .*number"),
+        ("model.penalty=-1", "penalty must be"),
+        ("model.penalty=nan", "finite"),
+        ("model.likelihood=zeroone", "Did you mean 'zero_one'"),
+        ("model.likelihood=absent.py:f", "absent.py"),
+        ("model.firth=true", r"Leave out \[solvers\]"),
+        ("data.file=a.csv", "exactly one of"),
+        ("data.n=10", "n is for a generator"),
+        ("seeds=0", "seeds"),
+        ("seeds=100000", "the limit is 100,000"),
+        ("seeds.count=2", "not a table"),
+        ("seeds", "key=value"),
+        ("grid.penality=[1]", "Did you mean 'penalty'"),
+        ("grid.penalty=[1, -1]", "penalty must be"),
+        ("grid.penalty=1", "list of values"),
+        ("grid.learning_rate=[0.1, -1]", "learning_rate must be"),
+        ("grid.learning_rate.count=1000000000000", "count"),
+        ("grid.learning_rate.log=[0, 1]", "greater than 0"),
+        ("solvers={ newton = { solver = 'newton' } }", "No solver"),
+        ("grid={}", "needs a learning_rate"),
+        ("solvers.adam.optax=apply_updates", "not an Optax optimiser"),
+        ("solvers.adam.b3=0.5", "Unknown key 'b3'"),
+        ("solvers.adam.b1=big", "b1 cannot be 'big'"),
+        ("solvers.newton.batch_size=3", "solvers.newton: batch_size is for"),
+        ("expect=[{ metric = 'gaps', below = 1 }]", "Did you mean 'gap'"),
+        ("expect=[{ metric = 'auc', below = 1 }]", "needs data.holdout"),
+        ("expect=[{ metric = 'gap' }]", r"expect\[1\]: Give below"),
+        ("expect=[{ below = 1 }]", r"expect\[1\].metric: It is required"),
+        ("evaluate={}", "needs held-out rows"),
+        ("data.target=targte", "targte"),
+    ],
+)
+def test_a_bad_config_is_refused_and_leaves_nothing(override, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        jl.run(tomllib.loads(RACE), overrides=[override], out=tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("text", ["[data", "a = " + "[" * 5000])
+def test_a_file_that_is_not_toml_is_named(text, tmp_path):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(ValueError, match=r"bad\.toml is not valid TOML"):
+        jl.run(tmp_path / "bad.toml")
+
+
+def test_a_misspelt_name_gets_the_nearest():
+    with pytest.raises(ValueError, match="Did you mean 'quickstart'"):
+        jl.run("quikstart")
+
+
+@pytest.mark.parametrize("name", shipped())
+def test_shipped_configs_are_valid_and_resolve_to_themselves(name):
+    config, _ = read_config(name)
+    plan = make_plan(config)
+    check_names(plan)
+    check_analyses(plan)
+    again, _ = read_config(tomllib.loads(tomli_w.dumps(config.to_toml())))
+    assert again.to_toml() == config.to_toml()
+    assert make_plan(again).n_runs == plan.n_runs
+    assert config.expect

@@ -78,7 +78,7 @@ def block_rows(n_columns: int) -> int:
     """Rows in a block: on a CPU, few enough to stay in cache between the two products."""
     if jax.default_backend() != "cpu":
         return max(_ACCELERATOR_ELEMENTS // max(n_columns, 1), 256)
-    return 512 if n_columns <= _CACHE_ELEMENTS // 512 else 256
+    return next((size for size in (1024, 512) if size * n_columns <= _CACHE_ELEMENTS), 256)
 
 
 def sum_blocks(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogit.core.derivatives import Curvature
+from jaxlogit.core.derivatives import Curvature, derivatives
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.solvers.loop import Code, State, Stopping
@@ -58,6 +58,9 @@ def descend(
 ) -> Run:
     """Minimise from theta, or from a start of our own. Past `max_hessians`, leave it RUNNING."""
     plan, free = _first_plan(objective), objective.penalty.free
+    _rows(objective).prepare(
+        derivatives, objective.likelihood, plan.curvature, np.zeros(free.shape)
+    )
     anchored = free.any(0) & ~free.all(0)
     if plan.curvature.part == "full" or not anchored.any():
         return _descend(objective, stopping, theta, plan, max_hessians)

@@ -31,7 +31,7 @@ class Status(StrEnum):
 
     @classmethod
     def of(cls, code: int) -> "Status":
-        return cls[Code(code).name]
+        return cls[Code(int(code)).name]
 
 
 @dataclass(frozen=True)

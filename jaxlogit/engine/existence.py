@@ -46,11 +46,11 @@ def is_regular(objective: Objective, source: Source, point: Point) -> bool:
 
 def proves_regular(objective: Objective, point: Point) -> Array:
     """Whether these rows prove it, given the gradient of all rows in `point`."""
-    overlap = assemble(objective.rows.sum(_overlap, objective.likelihood, point.theta))
-    xp, asked = namespace(overlap), unpenalised(objective.penalty).reshape(1, -1)
-    overlap = restrict(overlap[None], xp.zeros(asked.shape), asked)
-    scale = xp.diagonal(overlap, axis1=1, axis2=2) ** -0.5
-    lower = cholesky(overlap * scale[:, :, None] * scale[:, None, :])
+    B = assemble(objective.rows.sum(overlap, objective.likelihood, point.theta))
+    xp, asked = namespace(B), unpenalised(objective.penalty).reshape(1, -1)
+    B = restrict(B[None], xp.zeros(asked.shape), asked)
+    scale = xp.diagonal(B, axis1=1, axis2=2) ** -0.5
+    lower = cholesky(B * scale[:, :, None] * scale[:, None, :])
     gradient = xp.where(asked, point.gradient.reshape(1, -1), 0) * point.weight
     size = (solve_triangular(lower, gradient * scale) ** 2).sum()
     return (xp.diagonal(lower[0]).min() ** 2 > _SAFE_PIVOT) & (size < 0.25)
@@ -68,7 +68,7 @@ def pair_sums(block: Rows, values: Array) -> Array:
     return curvature_sums(block, diagonal - across - across.transpose(1, 0, 2), EXACT)
 
 
-def _overlap(block: Rows, likelihood: Likelihood, theta: Array) -> Array:
+def overlap(block: Rows, likelihood: Likelihood, theta: Array) -> Array:
     squares = block.per_row(_squared_pulls, likelihood, block.scores(theta), block.y, block.weight)
     return pair_sums(block, squares)
 

@@ -10,9 +10,10 @@ from jaxlogit.core.derivatives import EXACT
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
 from jaxlogit.engine.descent import descend
-from jaxlogit.engine.existence import proves_regular
+from jaxlogit.engine.existence import overlap, proves_regular
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.engine.source import Source
+from jaxlogit.engine.threads import single_threaded_blas
 from jaxlogit.engine.window import Window
 from jaxlogit.solvers.loop import Code, Stopping, run_compiled, start
 from jaxlogit.solvers.newton import Newton
@@ -41,7 +42,11 @@ def run_auto(
             )
             return run._replace(code=Code.RUNNING) if run.code == Code.MAX_STEPS else run, proved
         return _run_small(objective, source, stopping, theta)
-    return descend(objective, stopping, theta, _CAUTIOUS_HESSIANS if cautious else math.inf), False
+    if cautious:
+        source.prepare(overlap, objective.likelihood, np.zeros(objective.penalty.free.shape))
+    with single_threaded_blas():
+        run = descend(objective, stopping, theta, _CAUTIOUS_HESSIANS if cautious else math.inf)
+    return run, False
 
 
 def run_newton(

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlogit.core.rows import Rows, block_rows
 from jaxlogit.engine.frame import Frame
-from jaxlogit.engine.threads import WORKERS, check_abandoned, in_shares
+from jaxlogit.engine.threads import WORKERS, check_abandoned, in_background, in_shares
 from jaxlogit.engine.window import ALIGNMENT, Window, flat_view, padded, shareable_dtype
 
 T = TypeVar("T")
@@ -50,6 +50,12 @@ class Source:
             return add(_sum_window(function, self._window(start), args) for start in starts)
 
         return add(in_shares(total, self._starts()))
+
+    def prepare(self, function: Callable[..., Any], *args: Any) -> None:
+        """Compile for a `sum` that is to come, on another core."""
+        if self.X.shape[0] * self.n_columns >= _WINDOW_CELLS and not self._is_copied_each_pass:
+            window = replace(self._window(0), span=np.array([0, 0, 0, 1, 0]))
+            in_background(partial(_sum_window, function, window, args))
 
     def collect(self, function: Callable[[Rows], T], width: int = 1) -> list[T]:
         """`function` of each batch of rows, in NumPy; `width` is its cells of scratch per row."""

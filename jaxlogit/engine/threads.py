@@ -4,8 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -29,8 +30,11 @@ def in_shares(work: Callable[[Iterable[T]], R], items: Sequence[T]) -> list[R]:
 
     def share(index: int) -> R:
         _share.abandoned = abandoned
-        with jax.enable_x64(True):  # the setting belongs to a thread
-            return work(items[index::count])
+        try:
+            with jax.enable_x64(True):  # the setting belongs to a thread
+                return work(items[index::count])
+        finally:
+            del _share.abandoned
 
     try:
         others = [_pool().submit(share, index) for index in range(1, count)]
@@ -43,6 +47,29 @@ def check_abandoned() -> None:
     """Work calls this between steps, so that it ends when Ctrl-C has ended its caller."""
     if hasattr(_share, "abandoned") and _share.abandoned.is_set():
         raise CancelledError
+
+
+def in_background(work: Callable[[], object]) -> None:
+    """Start work whose only effect is on caches, such as compiling."""
+
+    def run() -> None:
+        with jax.enable_x64(True):
+            work()
+
+    _pool().submit(run)
+
+
+def single_threaded_blas() -> AbstractContextManager[object]:
+    """After each call, BLAS's own threads spin for a while, on the cores that our passes need."""
+    return _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache

@@ -1,0 +1,40 @@
+"""The benchmark: `python experiments/benchmarks/run.py [JOB ...]`. It needs Linux.
+
+Results are merged into results.json. `--publish` then rewrites the table and chart in docs/.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import autodiff
+import fits
+import publish
+from harness import measure
+
+JOBS = fits.JOBS | autodiff.JOBS
+RESULTS = Path(__file__).with_name("results.json")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"default: all of {', '.join(JOBS)}")
+    parser.add_argument("--publish", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.jobs) - set(JOBS):
+        parser.error(f"unknown jobs: {', '.join(sorted(unknown))}")
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    chosen = arguments.jobs or list(JOBS)
+    for name in chosen:
+        job = JOBS[name]
+        print(job.title, flush=True)
+        results[name] = {"title": job.title, "goal": job.goal, "contenders": measure(job)}
+        results = {name: results[name] for name in JOBS if name in results}
+        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    print(publish.table([results[name] for name in chosen]))
+    if arguments.publish:
+        publish.to_docs(list(results.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -55,7 +55,9 @@ def predict(
         fitted = load(model)
         check_outputs({"--out": out}, [model, *expand(data)])
         encoding = replace(fitted.encoding, **given(missing=missing))
-        designs = encoding.designs(data, offset=offset, reading=given(reading))
+        # Carried over unasked, a point between thousands would read an ordinary 2.5 as 25.
+        safe = {"thousands": None} if encoding.reading.get("thousands") == "." else {}
+        designs = encoding.designs(data, offset=offset, reading=safe | given(reading))
         if out is None:
             _write(fitted, designs, threshold, sys.stdout)
         else:

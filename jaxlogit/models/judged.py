@@ -172,7 +172,7 @@ class Threshold(Numbers):
         else:
             aim = f"a {self.goal} of at least {self.required:g} {sure}"
         if not self.attained:
-            return f"No threshold attains {aim}. {self._remedy()}"
+            return f"No threshold attains {aim}.\n{self._remedy()}"
         # Every digit: a rounded threshold could fall on the other side of many tied rows.
         lines = [
             f"Predict {printable(self.positive)} where its probability exceeds {self.threshold!r}",
@@ -196,6 +196,6 @@ class Threshold(Numbers):
         needed = rows_needed(self.required, 1 - self.confidence)
         rows = "flagged" if self.goal == "precision" else "positive"
         return (
-            "Ask for less, or use more held-out rows: even with no mistake, it takes "
-            f"{needed:,} {rows} rows or more."
+            "Ask for less, improve the model, or hold out more rows: even with no mistake, it "
+            f"takes at least {needed:,} {rows} rows."
         )

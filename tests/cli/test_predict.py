@@ -57,6 +57,15 @@ def test_an_incomplete_row_keeps_its_place(capsys, frame):
     pd.testing.assert_frame_equal(found, whole)
 
 
+def test_the_fits_number_format_never_misreads_an_ordinary_file(capsys, frame):
+    expected = predicted(capsys, "study.csv")
+    frame.to_csv("german.csv", index=False, sep=";", decimal=",")
+    jl.fit("german.csv", "cured", decimal=",", thousands=".").save("model.json")
+    assert command(capsys, "predict", "model.json", "study.csv")[:2] == (2, "")
+    pd.testing.assert_frame_equal(predicted(capsys, "german.csv"), expected)
+    pd.testing.assert_frame_equal(predicted(capsys, "study.csv", "--decimal", "."), expected)
+
+
 def test_out_is_written_whole_or_not_at_all(capsys, frame):
     frame[:60].to_csv("part1.csv", index=False)
     frame[60:].to_csv("part2.csv", index=False)

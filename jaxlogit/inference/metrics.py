@@ -5,10 +5,9 @@ for two classes its share of successes. `weights` is the product of counts, weig
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 Weights = np.ndarray | None
 
@@ -140,7 +139,7 @@ def curves(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> Iterato
         yield Curve(cuts.thresholds, *totals)
 
 
-def ratio(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
+def ratio(part: Any, whole: Any) -> np.ndarray:
     """A quotient in which 0/0 is quietly NaN."""
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.divide(part, whole)

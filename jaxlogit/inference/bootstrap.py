@@ -17,14 +17,15 @@ from jaxlogit.engine.threads import check_abandoned, in_shares
 from jaxlogit.errors import warn
 from jaxlogit.inference import layout, rows
 from jaxlogit.inference.covariance import cluster_codes
-from jaxlogit.inference.information import Information, Withheld
+from jaxlogit.inference.information import Information, Withheld, refuse_wide
 from jaxlogit.inference.refits import Member, chunk_size, in_memory, refit, weighted
 from jaxlogit.inference.table import Table, critical_value, wald
 from jaxlogit.options import check_number
 from jaxlogit.solvers.loop import Code, Stopping
 from jaxlogit.solvers.method import split_theta
 
-_STOPPING = Stopping(1e-6, 200)
+_TOL = 1e-5  # of the last point evaluated; the step from there, which is free, gains a digit
+_HASTY, _CAREFUL = Stopping(_TOL, 30), Stopping(_TOL, 200)
 _DEPTH = 5
 _MOST_MEMBERS = 64
 _MOST_CELLS = 2**28  # of all replicates' coefficients
@@ -39,7 +40,7 @@ class Bootstrap(Table):
     coef: np.ndarray  # (replicates, d), or (replicates, K, d)
     intercept: np.ndarray
     usable: np.ndarray  # (replicates,)
-    n_separated: int  # without a unique finite maximum: separated, or short of a rare level
+    n_separated: int  # not shown to have one finite maximum: separated, or short of a level
     n_failed: int  # did not converge
 
 
@@ -90,6 +91,7 @@ def bootstrap(
 
 
 def _check(estimate: Estimate) -> None:
+    refuse_wide(estimate, "bootstrap")
     if estimate.status != Status.CONVERGED:
         remedy = "firth=True or a penalty" if estimate.diverging.any() else 'solver="auto"'
         raise ValueError(
@@ -160,6 +162,8 @@ def _replicates(
     stride = n // (_PROOF_ROWS_PER_COEFFICIENT * theta.size)
     strides = [stride, 1] if stride > 2 else [1]
     needs_proof = not firth and unpenalised(estimate.objective.penalty).any()
+    # Only a concave likelihood is sure to be at its maximum wherever its gradient vanishes.
+    hasty = estimate.run.point if objective.likelihood.is_logistic and not firth else None
     chunks, results = range(math.ceil(count / size)), {}
 
     def run(indices: Iterable[int]) -> None:
@@ -167,14 +171,16 @@ def _replicates(
             check_abandoned()
             weight = jax.device_put(sampler.draw(np.random.default_rng([seed, index]), size))
             members = Member(starts, weight=weight)
-            point, code = refit(objective, root, members, _STOPPING, firth, _DEPTH)
+            point, code, final = refit(objective, root, members, _HASTY, firth, _DEPTH, hasty)
+            if (np.asarray(code) != Code.CONVERGED).any():
+                point, code, final = refit(objective, root, members, _CAREFUL, firth, _DEPTH)
             regular = np.full(size, not needs_proof)
             for step in strides:
                 if not regular.all():
                     regular |= np.asarray(_proves(objective, point, weight, step))
             if firth:  # only a resample that is collinear has no finite value
                 regular = np.isfinite(np.asarray(point.value))
-            results[index] = np.asarray(point.theta), np.asarray(code) == Code.CONVERGED, regular
+            results[index] = np.asarray(final), np.asarray(code) == Code.CONVERGED, regular
             progress.note(f"{len(results) / len(chunks):.0%}")
 
     in_shares(run, chunks)

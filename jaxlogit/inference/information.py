@@ -10,6 +10,7 @@ from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.errors import DataError
 from jaxlogit.solvers.metric import Factored, hessian
 
+_MOST_COEFFICIENTS = 10_000
 _SAME_VALUE = 1e-10
 _SAME_GRADIENT = 1e-6  # in the units of the solvers' tolerance
 
@@ -77,6 +78,15 @@ def require_maximum(estimate: Estimate) -> None:
 
 def is_settled(estimate: Estimate) -> bool:
     return estimate.status in (Status.CONVERGED, Status.SEPARATED)
+
+
+def refuse_wide(estimate: Estimate, purpose: str) -> None:
+    """Only a penalised fit can be this wide."""
+    if (size := estimate.run.point.theta[:, 1:].size) > _MOST_COEFFICIENTS:
+        raise ValueError(
+            f"{purpose} needs a square matrix over all {size:,} coefficients, and the limit is "
+            f"{_MOST_COEFFICIENTS:,}. Fit fewer terms."
+        )
 
 
 def to_data(estimate: Estimate, flat: np.ndarray) -> np.ndarray:

@@ -55,7 +55,8 @@ def _require_same_rows(small: Estimate, large: Estimate) -> None:
     if one.row is not other.row and not (one.is_logistic and other.is_logistic):
         raise Withheld("the fits have different likelihoods")
     first, second = small.problem.dataset, large.problem.dataset
-    if len(first.y) != len(second.y) or not np.array_equal(first.kept, second.kept):
+    both_dropped = first.n_dropped == second.n_dropped > 0
+    if len(first.y) != len(second.y) or (both_dropped and np.any(first.kept != second.kept)):
         raise Withheld(
             f"the fits use different rows ({len(first.y):,} and {len(second.y):,}). Drop the rows "
             "that are incomplete for either model first"

@@ -15,7 +15,7 @@ from jaxlogit.engine.estimate import Estimate
 from jaxlogit.errors import DataError
 from jaxlogit.inference import layout, rows
 from jaxlogit.inference.covariance import Errors
-from jaxlogit.inference.information import Withheld, confirmed, require_maximum
+from jaxlogit.inference.information import Withheld, confirmed, refuse_wide, require_maximum
 from jaxlogit.inference.table import Table, critical_value, wald
 
 _STEP = 1e-5  # of the design's central differences, relative to a variable's size
@@ -34,6 +34,7 @@ def margins(estimate: Estimate, cov: str | None, level: float, cluster: Any) -> 
     """Call under `jax.enable_x64`."""
     errors, encoding = Errors.of(estimate, cov, cluster), estimate.problem.dataset.encoding
     critical_value(level)
+    refuse_wide(estimate, "margins")
     if not encoding.terms:
         raise ValueError("The model has no variables, so it has no marginal effects.")
     notes, methods, size = [], "Average marginal effects", estimate.run.point.theta.size

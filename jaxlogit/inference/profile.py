@@ -8,14 +8,13 @@ import jax
 import numpy as np
 
 from jaxlogit.core.derivatives import EXACT
-from jaxlogit.core.objective import Point
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.firth import Jeffreys
 from jaxlogit.engine.threads import check_abandoned, in_shares
 from jaxlogit.inference import layout
 from jaxlogit.inference.information import Information, identified, to_data
-from jaxlogit.inference.refits import Member, chunk_size, in_memory, refit
+from jaxlogit.inference.refits import Member, chunk_size, in_memory, padded, refit
 from jaxlogit.inference.table import critical_value, p_values
 from jaxlogit.solvers.loop import Code, Stopping
 
@@ -62,7 +61,8 @@ class _Profiles:
             information = Information.at(objective, objective.evaluate(0 * self.best.theta, EXACT))
         if self.firth:
             self.best = Jeffreys(objective).evaluate(self.best.theta)
-        self.root, self.objective = information.root, replace(in_memory(estimate), penalty=penalty)
+        self.root = information.root
+        self.objective = replace(padded(in_memory(estimate)), penalty=penalty)
         normals = terms @ self.root
         self.normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
         self.size = chunk_size(estimate, _MOST_MEMBERS)
@@ -73,7 +73,7 @@ class _Profiles:
         """From the estimate plus `moves`: the final moves, root deviances and flat gradients."""
         theta, count = self.best.theta, len(terms)
 
-        def run(firsts: Iterable[int]) -> dict[int, tuple[Point, Any]]:
+        def run(firsts: Iterable[int]) -> dict[int, Any]:
             results = {}
             for first in firsts:
                 check_abandoned()
@@ -81,7 +81,7 @@ class _Profiles:
                 starts = theta + moves[these].reshape(-1, *theta.shape)
                 members = Member(starts, self.normals[terms[these]])
                 results[first] = jax.device_get(
-                    refit(self.objective, self.root, members, _STOPPING, self.firth, _DEPTH)
+                    refit(self.objective, self.root, members, _STOPPING, self.firth, _DEPTH)[:2]
                 )
             return results
 
@@ -104,22 +104,34 @@ def _search(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarra
     reach = np.full(2 * count, target)  # in standard errors
     inside, outside = np.zeros(2 * count), np.full(2 * count, np.inf)
     limits, active = np.full(2 * count, np.nan), np.arange(2 * count)
-    to_zero = -(values / profiles.errors)[:, None] * profiles.paths
-    statistics = np.sign(values) * profiles.fit(terms[:count], to_zero)[1]
     for _ in range(_ROUNDS):
         progress.note(f"{len(active)} limits to go")
         now = reach[active]
         moves, root, gradient = profiles.fit(terms[active], now[:, None] * paths[active])
-        paths[active] = moves / now[:, None]
+        paths[active] = np.where(np.isnan(root)[:, None], paths[active], moves / now[:, None])
         inside[active] = low = np.where(root < target, now, inside[active])
-        outside[active] = high = np.where(root < target, outside[active], now)
+        outside[active] = high = np.where(root >= target, now, outside[active])
         with np.errstate(all="ignore"):
             step = now + (target - root) * root / (gradient * paths[active]).sum(axis=1)
         is_near = abs(root - target) < _NEAR
         limits[active[is_near]] = step[is_near]
         is_safe = (low < step) & (step < np.minimum(high, 4 * now))
         reach[active] = np.where(is_safe, step, np.minimum((low + high) / 2, 4 * now))
-        active = active[~is_near & np.isfinite(root)]
+        # A fit fails when it starts too far out, so the next one starts nearer.
+        reach[active] = np.where(np.isnan(root), (low + now) / 2, reach[active])
+        active = active[~is_near]
         if not len(active):
             break
-    return np.vstack([statistics, values + (sides * limits).reshape(2, -1) * profiles.errors])
+    return np.vstack(
+        [_statistics(profiles, values), values + (sides * limits).reshape(2, -1) * profiles.errors]
+    )
+
+
+def _statistics(profiles: _Profiles, values: np.ndarray) -> np.ndarray:
+    """The signed root deviance of holding each term at zero."""
+    terms = np.arange(len(values))
+    root = profiles.fit(terms, -(values / profiles.errors)[:, None] * profiles.paths)[1]
+    if profiles.firth or np.isnan(root).any():  # Firth's objective may have several minima
+        from_zero = np.tile(-profiles.best.theta.ravel(), (len(terms), 1))
+        root = np.fmin(root, profiles.fit(terms, from_zero)[1])
+    return np.sign(values) * root

@@ -22,6 +22,7 @@ from jaxlogit.solvers.metric import Diagonal
 from jaxlogit.solvers.quasi_newton import QuasiNewton
 
 _CHUNK_CELLS = 2**23
+_LEAST_ROWS = 512
 _AXIS = "members"
 
 
@@ -34,6 +35,19 @@ class Member(NamedTuple):
 def in_memory(estimate: Estimate) -> Objective:
     """The fit's objective, on rows that a compiled loop can hold."""
     return replace(estimate.objective, rows=estimate.source.whole())
+
+
+def padded(objective: Objective) -> Objective:
+    """With rows of no weight up to one of a few sizes, so that a new row count rarely compiles."""
+    rows: Any = objective.rows
+    n = len(rows.y)
+    extra = -n % max(2 ** (n.bit_length() - 3), _LEAST_ROWS)
+
+    def extended(column: Array, mode: Any = "edge") -> np.ndarray:
+        return np.pad(np.asarray(column, float), [(0, extra)] + [(0, 0)] * (column.ndim - 1), mode)
+
+    rows = jax.tree.map(extended, rows)._replace(weight=extended(rows.weight, "constant"))
+    return replace(objective, rows=jax.device_put(rows))
 
 
 def chunk_size(estimate: Estimate, most: int, cells_per_member: int = 0) -> int:
@@ -56,6 +70,7 @@ class _Shared:
     objective: Objective | Jeffreys
     root: Array
     member: Member
+    hasty: Point | None
 
     @property
     def penalty(self) -> Penalty:
@@ -67,6 +82,8 @@ class _Shared:
 
     def evaluate(self, move: Array, curvature: None = None) -> Point:
         point = self.objective.evaluate(self.theta(move))
+        if self.hasty is not None:  # the compiler leaves out the sums that go unused
+            point = point._replace(value=self.hasty.value, residual=self.hasty.residual)
         return point._replace(
             theta=move, gradient=self._allowed(point.gradient.ravel() @ self.root)[None]
         )
@@ -76,23 +93,43 @@ class _Shared:
         return vector if normal is None else vector - normal * (normal @ vector)
 
 
+class _Hasty(QuasiNewton):
+    patience = None  # type: ignore[assignment]
+
+
 @partial(jax.jit, static_argnames=("firth", "depth"))
 def refit(
-    objective: Objective, root: Array, members: Member, stopping: Stopping, firth: bool, depth: int
-) -> tuple[Point, Array]:
-    """Each member's last point and status code. `root` is the shared Information's."""
+    objective: Objective,
+    root: Array,
+    members: Member,
+    stopping: Stopping,
+    firth: bool,
+    depth: int,
+    hasty: Point | None = None,
+) -> tuple[Point, Array, Array]:
+    """Each member's last point, its status code, and its theta after the step that it proposed.
 
-    def run(member: Member) -> tuple[Point, Array]:
+    `root` is the shared Information's. With `hasty`, the finished fit's point, passes compute only
+    the gradient, at under half the cost. Steps then go unchecked, so a member that does not
+    converge needs a careful run.
+    """
+
+    def run(member: Member) -> tuple[Point, Array, Array]:
         own = weighted(objective, member.weight)
-        shared: Any = _Shared(Jeffreys(own) if firth else own, root, member)
+        shared: Any = _Shared(Jeffreys(own) if firth else own, root, member, hasty)
         zeros = jnp.zeros((1, len(root)))
-        solver = QuasiNewton(Diagonal(zeros, zeros + 1), depth)
-        state, _ = run_compiled(
-            solver, shared, stopping, start(solver, shared, zeros), batch_axis=_AXIS
-        )
-        theta = shared.theta(state.point.theta)
+        solver = (QuasiNewton if hasty is None else _Hasty)(Diagonal(zeros, zeros + 1), depth)
+        state = start(solver, shared, zeros)
+        state, _ = run_compiled(solver, shared, stopping, state, batch_axis=_AXIS)
+        theta, final = shared.theta(state.point.theta), shared.theta(state.proposal.target)
         if member.normal is not None:  # the gradient along the normal is the profile's slope
-            return shared.objective.evaluate(theta), state.status
-        return state.point._replace(theta=theta), state.status
+            return shared.objective.evaluate(theta), state.status, final
+        gradient = (state.point.gradient[0] @ jnp.linalg.inv(_completed(root))).reshape(theta.shape)
+        return state.point._replace(theta=theta, gradient=gradient), state.status, final
 
     return jax.vmap(run, axis_name=_AXIS)(members)
+
+
+def _completed(root: Array) -> Array:
+    """Invertible: with ones on the diagonal for coefficients that are not free."""
+    return root + jnp.diag(jnp.diagonal(root) == 0)

@@ -53,7 +53,8 @@ def plot_coefficients(table: Table, intercept: bool = False) -> Figure:
     axes.set_ylim(len(names) - 0.5, -0.5)
     has_intervals = bool(np.isfinite(columns["lower"]).any())
     axes.set_xlabel("Estimate" + has_intervals * f", with its {100 * table.level:g}% interval")
-    figure.suptitle("\n".join(map(literal, textwrap.wrap(title, 80))), fontsize=10)
+    figure.suptitle("\n".join(map(literal, textwrap.wrap(title, 70))), fontsize=10)
     if len(groups) > 1:
-        axes.legend(handles, list(map(literal, groups)), title="class", frameon=False)
+        labels = list(map(literal, groups))
+        figure.legend(handles, labels, title="class", frameon=False, loc="outside right center")
     return figure

@@ -1,0 +1,47 @@
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+
+import jaxlogit as jl
+from tests.samples import binary, multinomial, with_ones
+
+close = np.testing.assert_allclose
+
+
+def test_multinomial_effects_match_statsmodels_by_either_route():
+    X, y = multinomial()
+    theirs = sm.MNLogit(y, with_ones(X)).fit(disp=0, tol=1e-12).get_margeff()
+    table = pd.DataFrame(X, columns=list("abcd")).assign(y=y)
+    for fit in (jl.fit(X, y), jl.fit(table, "y ~ scale(a) + I(b + 100) + c + d")):
+        effects = fit.margins().table
+        close(effects.estimate, theirs.margeff.T.ravel(), 1e-6)
+        close(effects.std_error, theirs.margeff_se.T.ravel(), 1e-5)
+
+
+def test_the_chain_rule_runs_through_transforms_and_a_step_is_withheld():
+    X, y = binary()
+    table = pd.DataFrame({"dose": np.exp(2 * X[:, 0]), "t": 1.7e9 + X[:, 1], "y": y})
+    table = table.assign(age=X[:, 2].round(), known=X[:, 3])
+    fit = jl.fit(table, "y ~ log(dose) + poly(t, 2) + I(age > 0)", offset="known")
+    margins, p = fit.margins(), fit.predict_proba(table)[:, 1]
+    effects = margins.table.set_index("term").estimate
+    slope = fit.coef[fit.terms.index("log(dose)")]
+    close(effects["dose"], np.mean(p * (1 - p) * slope / table.dose), 1e-7)
+    later, earlier = (
+        fit.predict_proba(table.assign(t=table.t + h))[:, 1] for h in (2**-9, -(2**-9))
+    )
+    close(effects["t"], np.mean(later - earlier) * 2**8, 1e-5)
+    assert np.isnan(effects["age"])
+    assert "'age' is withheld" in str(margins)
+
+
+def test_the_plot_shows_each_interval_under_its_own_name():
+    X, y = multinomial()
+    fit = jl.fit(pd.DataFrame(X, columns=["$a^$", "b", "c", "d"]).assign(y=y), "y")
+    figure, table = fit.plot(), fit.summary().table.query("term != 'Intercept'")
+    figure.draw_without_rendering()
+    axes = figure.axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == [r"\$a^\$", "b", "c", "d"]
+    drawn = np.concatenate([lines.get_segments() for lines in axes.collections])
+    close(drawn[:, :, 0], table[["lower", "upper"]])
+    assert len(fit.plot(fit.margins()).axes[0].collections) == 3

@@ -36,7 +36,8 @@ def plot_lines(
     figure, axes = new_figure()
     figure.set_size_inches(6.4, 4.4)
     top = _set_y_axis(axes, lines) if log_y else np.inf
-    handles, names = [], [line.name for line in lines]
+    handles: list[Any] = []
+    names = [line.name for line in lines]
     for line in lines:
         dashes, colour = divmod(line.place, len(COLOURS) - 1)
         y, low, high = (np.minimum(each, top) for each in line[-3:])

@@ -39,14 +39,15 @@ def measure(run: Run, model: ModelOptions, goal: float) -> dict[str, Any]:
         **{name: int(status == name) for name in ("converged", "separated", "diverged")},
         "steps": outcome.steps,
         "objective": outcome.objective,
-        "gap": _gap(run, outcome.objective),
+        "gap": np.nan if status == Status.SEPARATED else _gap(run, outcome.objective),
         "rate_times_bound": outcome.rate_times_bound,
     }
     if (trace := outcome.trace) is not None:
         gaps = _gap(run, trace.objective)
         worst_to_come = np.maximum.accumulate(gaps[::-1])[::-1]
         found |= {
-            "gap": gaps[-1],  # a separated run reports the limit, but its trace is its own
+            "objective": trace.objective[-1],  # a separated run reports the limit, not its own
+            "gap": gaps[-1],
             "gradient_norm": trace.gradient_norm[-1],
             "passes": trace.passes[-1],
             "passes_to_goal": np.min(trace.passes[worst_to_come < goal], initial=np.inf),

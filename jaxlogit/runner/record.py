@@ -27,7 +27,8 @@ from jaxlogit.runner.solving import Run
 from jaxlogit.verification.verify import Report
 
 _PACKAGES = ("jaxlogit", "jax", "jaxlib", "optax", "numpy", "pandas", "scikit-learn")
-_SAVING_SHARE = 0.1  # of the time, at most, goes on rewriting results.json
+# Rewriting results.json after every batch would take time quadratic in the runs.
+_FREE_SAVING_SECONDS, _SAVING_SHARE = 2.0, 0.1
 _TRACED = ["run", "step", "objective", "gradient_norm", "passes", "gap"]
 
 
@@ -42,7 +43,7 @@ class Record:
         self._seconds: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
         self._digest, self._data = hashlib.sha256(), dict[str, Any]()
         self._columns = ["run", *plan.settings, "status", *metric_names(plan)]
-        self._next_save = 0.0
+        self._next_save = time.perf_counter() - _FREE_SAVING_SECONDS / _SAVING_SHARE
         self._provenance = {
             "started": time.strftime("%Y-%m-%d %H:%M:%S %z"),
             "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
@@ -75,9 +76,9 @@ class Record:
                 self.folder.append(f"{name}.csv", table)
         self.rows += rows
         self.folder.append("runs.csv", pd.DataFrame(rows, columns=self._columns))
-        if (began := time.perf_counter()) >= self._next_save:
+        if (now := time.perf_counter()) >= self._next_save:
             self.save()
-            self._next_save = began + (time.perf_counter() - began) / _SAVING_SHARE
+            self._next_save += (time.perf_counter() - now) / _SAVING_SHARE
 
     def save(self) -> None:
         self.folder.write_results(self.experiment(complete=False).to_json())

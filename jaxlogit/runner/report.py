@@ -3,6 +3,7 @@
 import base64
 import io
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -47,10 +48,13 @@ def write_report(experiment: Experiment, folder: Folder) -> None:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["printable"] = printable
     template = resources.files("jaxlogit.runner").joinpath("report.html").read_text("utf-8")
+    data = experiment.plan.cases[0].data
     page = environment.from_string(template).render(
         experiment=experiment,
         config=experiment.plan.config,
         about=experiment.provenance,
+        data_name=data.name or data.generator or Path(str(data.file)).name,
+        has_one_data_set=all(case.data == data for case in experiment.plan.cases),
         figures=figures,
         analyses=analyses,
         overview=experiment.overview(),

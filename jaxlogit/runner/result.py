@@ -40,6 +40,10 @@ class Experiment:
         checks: list[Any] = [*self.claims, *self.verification.values()]
         return self.complete and all(each.ok for each in checks)
 
+    @property
+    def count(self) -> str:
+        return "1 run" if len(self.runs) == 1 else f"{len(self.runs):,} runs"
+
     def overview(self) -> pd.DataFrame:
         """As text, a row for each case and solver at its best setting, over all of its seeds."""
         best, settings, rows = self.runs[self.runs.best], self.plan.settings[:-1], []
@@ -71,7 +75,7 @@ class Experiment:
 
     def __repr__(self) -> str:
         overview = self.overview().map(printable)
-        parts = [f"{printable(self.plan.config.title)}: {len(self.runs):,} runs"]
+        parts = [f"{printable(self.plan.config.title)}: {self.count}"]
         parts.append(overview.to_string(index=False, max_rows=_PRINTED_ROWS))
         parts += [f"{describe(each.settings)}\n{each.result}".strip() for each in self.analyses]
         checks = [

@@ -50,11 +50,11 @@ def run(config: Any, *, overrides: Iterable[str] = (), out: Any = None) -> Exper
             warnings.simplefilter("ignore", FitWarning)  # each run's status is in the results
             _Runner(record).run()
     except BaseException as error:
-        if not record.rows:
+        if record.rows:
+            error.add_note(f"The runs that finished are kept in {folder.path}.")
+            _publish(record, complete=False)
+        elif isinstance(error, Exception):
             folder.release()
-            raise
-        error.add_note(f"{len(record.rows):,} finished runs are kept in {folder.path}.")
-        _publish(record, complete=False)
         raise
     experiment = _publish(record, complete=True)
     for note in experiment.notes:

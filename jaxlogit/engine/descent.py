@@ -26,6 +26,8 @@ _ROWS_PER_COEFFICIENT = 16
 _SAMPLE_STEPS = 25
 _SINGLE_PIVOT = 1e-5  # float32 cannot resolve a smaller one
 _SINGLE_HESSIANS = 8  # after which float32 is suspected of being the trouble
+_LONG = 20_000  # coefficients, past which a deep L-BFGS history costs more than a pass
+_DEAR = 100  # passes
 _NEAR = 0.1  # an error below which the Hessian has all but stopped changing
 
 
@@ -40,6 +42,9 @@ class _Plan:
         if self.stride > 1:
             return replace(self, stride=self.stride // _STRIDE or 1)
         return replace(self, curvature=replace(self.curvature, single=False))
+
+
+_DIAGONAL = _Plan(Curvature("diagonal"), 1)
 
 
 class _Centred(NamedTuple):
@@ -57,7 +62,27 @@ def descend(
     objective: Objective, stopping: Stopping, theta: np.ndarray | None, max_hessians: float
 ) -> Run:
     """Minimise from theta, or from a start of our own. Past `max_hessians`, leave it RUNNING."""
-    plan, free = _first_plan(objective), objective.penalty.free
+    plan, penalty = _first_plan(objective), objective.penalty
+    cost = _cost_in_passes(objective, plan)
+    if cost < _DEAR or penalty.unpenalised[1:].any():
+        return _anchored(objective, stopping, theta, plan, max_hessians)
+    # A ridge may well make a dear Hessian needless, so spend its price on going without it first.
+    trial = stopping._replace(max_steps=min(stopping.max_steps, int(cost)))
+    run = _descend(objective, trial, theta, _DIAGONAL)
+    if run.code == Code.CONVERGED and stopping.early:
+        return run
+    left = stopping._replace(max_steps=stopping.max_steps - run.steps)
+    return run.then(_descend(objective, left, run.point.theta, plan))
+
+
+def _anchored(
+    objective: Objective,
+    stopping: Stopping,
+    theta: np.ndarray | None,
+    plan: _Plan,
+    max_hessians: float,
+) -> Run:
+    free = objective.penalty.free
     _rows(objective).prepare(
         derivatives, objective.likelihood, plan.curvature, np.zeros(free.shape)
     )
@@ -88,7 +113,9 @@ def _descend(
         if not np.isfinite(point.gradient).all():
             return Run(point, Code.DIVERGED, 0)
         metric, plan = _measure(objective, point.theta, plan, stopping.tol < _SINGLE_PIVOT)
-        solver = QuasiNewton(_Centred(metric, shared), 10 if is_full else 30)
+        solver = QuasiNewton(
+            _Centred(metric, shared), 10 if is_full or point.theta.size > _LONG else 30
+        )
         left = stopping._replace(max_steps=stopping.max_steps - (run.steps if run else 0))
         watch = _Watch(stopping.tol, _cost_in_passes(objective, plan), is_full)
         latest = run_on_host(solver, objective, left, point, watch)
@@ -150,7 +177,7 @@ class _Watch:
 def _first_plan(objective: Objective) -> _Plan:
     n_scores, p = objective.penalty.free.shape
     if n_scores * p**2 > _MOST_CELLS:
-        return _Plan(Curvature("diagonal"), 1)
+        return _DIAGONAL
     is_full = n_scores == 1 or n_scores * p <= _MOST_COEFFICIENTS
     plan = _Plan(Curvature("full" if is_full else "per_class", single=True), 1)
     least = max(_LEAST_SAMPLE_ROWS, _ROWS_PER_COEFFICIENT * p * (n_scores if is_full else 1))
@@ -161,11 +188,12 @@ def _cost_in_passes(objective: Objective, plan: _Plan) -> float:
     """A rough model, from nanoseconds per row on a CPU. It steers only the order of work."""
     (n_scores, p), n = objective.penalty.free.shape, _rows(objective).n_rows
     if plan.curvature.part == "diagonal":
-        return 20  # it is cheap, but a restart throws away what L-BFGS has learnt
+        return 5
     is_full = plan.curvature.part == "full"
     blocks = n_scores * (n_scores + 1) / 2 if is_full else n_scores
-    one_pass = n * (0.2 * p * (1 + n_scores / 6) + 6 * n_scores) + 2e5
-    products = n / plan.stride * blocks * p**2 * (0.009 if plan.curvature.single else 0.016)
+    pass_cost, gram_cost = _rows(objective).costs
+    one_pass = n * (pass_cost * (1 + n_scores / 6) + 6 * n_scores) + 100 * n_scores * p + 2e5
+    products = n / plan.stride * blocks * gram_cost * (1 if plan.curvature.single else 1.8)
     factors = 0.03 * ((n_scores * p) ** 3 if is_full else n_scores * p**3)
     return 1 / plan.stride + (products + factors) / one_pass
 

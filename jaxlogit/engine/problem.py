@@ -1,5 +1,6 @@
 """From a Dataset and the model keywords to an Objective on the host."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty
-from jaxlogit.data.checks import refuse_non_finite
+from jaxlogit.data.checks import is_sparse, refuse_non_finite
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.engine.frame import Frame
 from jaxlogit.engine.source import Columns, Source
@@ -31,9 +32,8 @@ class Problem:
     @classmethod
     def of(cls, dataset: Dataset, model: ModelOptions) -> "Problem":
         likelihood = likelihood_for(model.likelihood, dataset)
-        X = np.asarray(dataset.X) if isinstance(dataset.X, jax.Array) else dataset.X
         columns = partial(_columns, dataset, likelihood, _mean_sampling_weight(dataset))
-        source = Source(X, columns, Frame(np.zeros(X.shape[1])), streamed=dataset.streamed)
+        source = _source(dataset, columns)
         if dataset.encoding.intercept:
             source = source.reframed(Frame(source.typical_row()))
         return cls(dataset, model, likelihood, source)
@@ -118,6 +118,16 @@ def likelihood_for(choice: Any, dataset: Dataset) -> Likelihood:
         return Likelihood.named("multinomial", n_classes)
     likelihood = Likelihood.named("zero_one" if choice in (None, "multinomial") else choice)
     return likelihood if dataset.trials is None else replace(likelihood, grouped=True)
+
+
+def _source(dataset: Dataset, columns: Callable[[int, int], Columns]) -> Source:
+    X, frame = dataset.X, Frame(np.zeros(dataset.X.shape[1]))
+    if is_sparse(X):
+        from jaxlogit.engine.sparse import SparseSource
+
+        return SparseSource(X, columns, frame)
+    X = np.asarray(X) if isinstance(X, jax.Array) else X
+    return Source(X, columns, frame, streamed=dataset.streamed)
 
 
 def _columns(

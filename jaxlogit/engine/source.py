@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxlogit.core.rows import Rows, block_rows
+from jaxlogit.data.checks import is_sparse
 from jaxlogit.engine.frame import Frame
 from jaxlogit.engine.threads import WORKERS, check_abandoned, in_background, in_shares
 from jaxlogit.engine.window import ALIGNMENT, Window, flat_view, padded, shareable_dtype
@@ -42,6 +43,11 @@ class Source:
     @property
     def n_columns(self) -> int:
         return self.X.shape[1]
+
+    @property
+    def costs(self) -> tuple[float, float]:
+        """Rough nanoseconds a row, on a CPU: for the products of a pass, and for a Gram matrix."""
+        return 0.2 * self.n_columns, 0.009 * self.n_columns**2
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
         """The sum of a compiled `function(block, *args)` over all blocks, in NumPy."""
@@ -76,10 +82,14 @@ class Source:
         X = np.concatenate([self.X[start:stop] for start, stop in spans])
         parts = zip(*(self.columns(*span) for span in spans), strict=True)
         columns = [None if part[0] is None else np.concatenate(part) for part in parts]
-        return Source(X, partial(_slices, columns), self.frame)
+        return Source(X, partial(slices, columns), self.frame)
 
     def reframed(self, frame: Frame) -> "Source":
         return replace(self, frame=frame)
+
+    def afresh(self) -> "Source":
+        """Without the copies of rows that it has kept."""
+        return replace(self, _windows={})
 
     def whole(self) -> Rows:
         """All rows as one device array, for solvers that run inside a compiled loop."""
@@ -99,7 +109,7 @@ class Source:
         if isinstance(self.X, np.ndarray):
             rows = self.X[::step]
         else:
-            rows = np.concatenate([self.X[start : start + 1] for start in range(0, n, step)])
+            rows = np.concatenate([self._dense(start, start + 1) for start in range(0, n, step)])
         return np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64)
 
     def _batches(self, width: int) -> Iterator[Rows]:
@@ -107,10 +117,14 @@ class Source:
         size = max(_HOST_BATCH_CELLS // max(d + 1, width), 256)
         return (self._rows(start, min(start + size, n)) for start in range(0, n, size))
 
+    def _dense(self, start: int, stop: int) -> np.ndarray:
+        rows = self.X[start:stop]
+        return rows.toarray() if is_sparse(rows) else np.asarray(rows)
+
     def _rows(self, start: int, stop: int) -> Rows:
         y, weight, offset = self.columns(start, stop)
         return Rows(
-            self.frame.apply(np.asarray(self.X[start:stop])),
+            self.frame.apply(self._dense(start, stop)),
             y,
             np.ones(stop - start) if weight is None else weight,
             None if offset is None else offset[:, None],
@@ -166,7 +180,7 @@ class Source:
             elif self.X.nbytes > _KEPT_COPY_BYTES and n >= block_rows(d):
                 window = self._lend(flat, lead + start, start, stop, capacity)
                 return replace(window, column_major=True)
-        flat = padded(self.X[start:stop], length, block_rows(d) * d)
+        flat = padded(self._dense(start, stop), length, block_rows(d) * d)
         return self._lend(flat, 0, start, stop, capacity)
 
     def _lend(self, flat: np.ndarray, first: int, start: int, stop: int, capacity: int) -> Window:
@@ -184,7 +198,7 @@ def add(parts: Iterable[Any]) -> Any:
     return reduce(partial(jax.tree.map, np.add), (jax.tree.map(np.asarray, p) for p in parts))
 
 
-def _slices(columns: list[Any], start: int, stop: int) -> Any:
+def slices(columns: list[Any], start: int, stop: int) -> Any:
     return tuple(None if column is None else column[start:stop] for column in columns)
 
 

@@ -29,15 +29,13 @@ def witness(dataset: Dataset) -> bytes:
 
 def reread(estimate: Estimate) -> Estimate:
     """The fit, without the copies of rows that it kept: every pass then sees the same arrays."""
-    source = replace(estimate.source, _windows={})
+    source = estimate.source.afresh()
     return replace(estimate, source=source, objective=replace(estimate.objective, rows=source))
 
 
 def without_columns(source: Source) -> Source:
     """The labels, weights and offsets alone, which spares reading X."""
-    return replace(
-        source, X=np.empty((source.X.shape[0], 0)), frame=Frame(np.zeros(0)), _windows={}
-    )
+    return replace(source.afresh(), X=np.empty((source.X.shape[0], 0)), frame=Frame(np.zeros(0)))
 
 
 def total(source: Source, function: Callable[[Rows, slice], T], width: int = 1) -> T:

@@ -86,11 +86,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         """Neither copied nor scanned: a NaN shows in the scores, and is traced from there."""
         if not reset:
             check_is_fitted(self, "fit_")
-        sparse = "csr" if self.__sklearn_tags__().input_tags.sparse else False
-        return validate_data(self, X, reset=reset, accept_sparse=sparse, ensure_all_finite=False)
+        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = False
         tags.classifier_tags.multi_class = not self.firth
+        tags.input_tags.sparse = True
         return tags

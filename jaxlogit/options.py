@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -102,8 +103,15 @@ def split_keywords(keywords: Mapping[str, Any], *groups: Any) -> tuple[Any, ...]
             raise ValueError(f"Unknown keyword {name!r}. {suggest(name, valid)}")
     return tuple(
         group(**{name: keywords[name] for name in keywords if name in group.__dataclass_fields__})
+        if keywords
+        else _defaults(group)
         for group in groups
     )
+
+
+@cache
+def _defaults(group: Any) -> Any:
+    return group()
 
 
 def check_choice(name: str, value: Any, valid: tuple[str, ...]) -> None:

@@ -89,12 +89,16 @@ def sum_blocks(
     size: int,
     stride: Array = 1,
     skip: Array = 0,
+    run: int = 1,
 ) -> Any:
-    """Sum `function(read(start), *args)` over blocks skip, skip + stride, ... of `size` rows."""
+    """Sum `function(read(start), *args)` over blocks of `size` rows.
+
+    Blocks come in runs of `run`. A sample takes the runs skip, skip + stride, and so on.
+    """
 
     @jax.jit  # so that it is traced once, for its shapes and for the loop
     def term(index: Array) -> Any:
-        first = (skip + index * stride) * size
+        first = ((skip + index // run * stride) * run + index % run) * size
         # The last block reaches back, not past the end, and gives repeated rows no weight.
         start = lax.max(lax.min(first, n_rows - size), jnp.zeros_like(first))
         position = start + jnp.arange(size, dtype=start.dtype)
@@ -105,6 +109,7 @@ def sum_blocks(
     def add(index: Array, total: Any) -> Any:
         return jax.tree.map(jnp.add, total, term(index))
 
-    count = jnp.asarray(((n_rows + size - 1) // size - skip + stride - 1) // stride, int)
+    n_runs = (n_rows + run * size - 1) // (run * size)
+    count = jnp.asarray((n_runs - skip + stride - 1) // stride * run, int)
     zeros = jax.tree.map(jnp.zeros_like, term.eval_shape(count))
     return lax.fori_loop(jnp.zeros_like(count), count, add, zeros)

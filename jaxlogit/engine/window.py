@@ -16,10 +16,14 @@ from jax import lax
 from numpy.lib.stride_tricks import as_strided
 
 from jaxlogit.core.arrays import Array
+from jaxlogit.core.derivatives import derivatives
 from jaxlogit.core.rows import Rows, block_rows, sum_blocks
 from jaxlogit.engine.frame import Frame
 
 ALIGNMENT = 64
+# A binary gradient has only matrix-vector products, which are quickest in the first-level cache.
+# Older compilers spend more on each turn of a loop than that saves.
+_LIGHT_ROWS = 32 if jax.__version_info__ >= (0, 12) else 256
 
 
 @jax.tree_util.register_dataclass
@@ -38,7 +42,8 @@ class Window:
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
         n_rows, first_cell, column_step, stride, skip = self.span
         d = len(self.frame.centre)
-        size = block_rows(d)
+        is_light = function is derivatives and args[0].is_binary and args[1] is None
+        size = _LIGHT_ROWS if is_light and jax.default_backend() == "cpu" else block_rows(d)
 
         def read(start: Array) -> Rows:
             def cut(array: Array, at: Array = start, length: int = size) -> Array:
@@ -55,7 +60,7 @@ class Window:
             X = lax.optimization_barrier(self.frame.apply(X))
             return Rows(X, cut(self.y), weight, offset)
 
-        return sum_blocks(function, args, read, n_rows, size, stride, skip)
+        return sum_blocks(function, args, read, n_rows, size, stride, skip, block_rows(d) // size)
 
 
 def aligned(length: int, dtype: Any) -> np.ndarray:

@@ -70,7 +70,8 @@ class Estimate:
 def estimate(problem: Problem, options: SolverOptions) -> Estimate:
     """Call under `jax.enable_x64`."""
     objective, source = problem.objective(), problem.source
-    method = Method.of(options, source.n_rows, objective.penalty.free.size, np.float64)
+    has_lasso = objective.penalty.lasso is not None
+    method = Method.of(options, source.n_rows, objective.penalty.free.size, np.float64, has_lasso)
     at_risk = needs_proof(objective.penalty)
     is_default = options.solver == "auto" and not options.trace and options.stop_early
     is_default &= options.max_steps is None

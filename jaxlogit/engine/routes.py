@@ -11,6 +11,7 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
 from jaxlogit.engine.descent import descend
 from jaxlogit.engine.existence import overlap, proves_regular
+from jaxlogit.engine.lasso import run_lasso
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.engine.source import Source
 from jaxlogit.engine.threads import single_threaded_blas
@@ -35,6 +36,8 @@ def run_auto(
 
     A `cautious` run gives up, as RUNNING, once it looks as if no maximum exists.
     """
+    if objective.penalty.lasso is not None:
+        return run_lasso(objective, stopping, theta), False
     if _is_small(objective, source):
         if cautious and stopping.max_steps > _CAUTIOUS_STEPS:
             run, proved = _run_small(
@@ -52,6 +55,8 @@ def run_auto(
 def run_newton(
     objective: Objective, source: Source, stopping: Stopping, theta: np.ndarray, trace: bool = False
 ) -> Run:
+    if objective.penalty.lasso is not None:
+        return run_lasso(objective, stopping, theta)
     if _is_small(objective, source) and not trace:
         return _run_small(objective, source, stopping, theta)[0]
     return run_on_host(Newton(), objective, stopping, objective.evaluate(theta, EXACT))

@@ -21,6 +21,7 @@ from jaxlogit.models import grid as grids
 from jaxlogit.options import DataOptions, ModelOptions, SolverOptions, split_keywords
 from jaxlogit.solvers.loop import Code, Trace
 from jaxlogit.solvers.method import Method, split_theta
+from jaxlogit.solvers.proximal import canonical
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,9 +110,11 @@ class _Runner:
             replace(self.solving, seed=each["seed"], learning_rate=varied.get("learning_rate"))
             if each.get("batch_size", self.solving.batch_size) is None:
                 varied["seed"] = 0
-            groups[fixed][tuple(varied.items())].append(index)
+            model = {k: each.get(k, getattr(self.problem.model, k)) for k in grids.MODEL_KEYS}
+            has_lasso = all(model.values())
+            groups[fixed, has_lasso][tuple(varied.items())].append(index)
         outcomes: dict[int, _Outcome] = {}
-        for place, (fixed, group) in enumerate(groups.items()):
+        for place, ((fixed, _), group) in enumerate(groups.items()):
             members = [dict(varied) for varied in group]
 
             def share_done(share: float, place: int = place) -> None:
@@ -137,14 +140,15 @@ class _Runner:
             options = replace(options, solver=_with_arguments(options.solver, *fixed.items()))
         if "learning_rate" in traced:
             options = replace(options, learning_rate=float(members[0]["learning_rate"]))
-        method = Method.of(options, problem.source.n_rows, math.prod(problem.shape), np.float64)
+        penalties, diagnoses = zip(*map(self._penalty, members), strict=True)
+        size, has_lasso = math.prod(problem.shape), penalties[0].lasso is not None
+        method = Method.of(options, problem.source.n_rows, size, np.float64, has_lasso)
         if len(members) * (method.trace_steps or 0) > _MOST_TRACE_ENTRIES:
             raise ValueError(
                 f"The traces would hold over {_MOST_TRACE_ENTRIES:,} steps. Lower max_steps, "
                 "shrink the grid, or pass trace=False."
             )
         source = problem.uncentred() if method.is_first_order else problem.source
-        penalties, diagnoses = zip(*map(self._penalty, members), strict=True)
         starts = [source.frame.from_data(initial_theta(problem, p, options)) for p in penalties]
         batch = run_batch(
             Objective(problem.likelihood, source.whole(), penalties[0]),
@@ -163,7 +167,8 @@ class _Runner:
         for index, diagnosis in enumerate(diagnoses):
             run = batch.run(index)
             with np.errstate(all="ignore"):
-                theta, value = source.frame.to_data(run.point.theta), run.point.value
+                theta = source.frame.to_data(canonical(run.point.theta, penalties[index]))
+            value = run.point.value
             status = Status.of(run.code)
             if diagnosis and diagnosis.status == Status.SEPARATED and run.code != Code.DIVERGED:
                 theta, value, status = diagnosis.theta, diagnosis.run.point.value, diagnosis.status

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxlogit.core.arrays import Array, namespace, select
 from jaxlogit.core.derivatives import Curvature
-from jaxlogit.core.objective import Objective, Point
+from jaxlogit.core.objective import Objective, Penalty, Point
 
 _SUFFICIENT_DESCENT = 1e-4
 _MAX_REJECTIONS = 50
@@ -187,8 +187,15 @@ def _shorten(state: State, point: Point) -> State:
 
 
 def _slope(objective: Objective, state: State, gradient: Array) -> Array:
-    theta, target, l1_norm = state.point.theta, state.proposal.target, objective.penalty.l1_norm
-    return (gradient * (target - theta)).sum() + (l1_norm(target) - l1_norm(theta))
+    return promised_change(objective.penalty, state.point.theta, state.proposal.target, gradient)
+
+
+def promised_change(penalty: Penalty, theta: Array, target: Array, gradient: Array) -> Array:
+    """To first order. Term by term, since two whole lasso terms would cancel to rounding."""
+    change = gradient * (target - theta)
+    if penalty.lasso is not None:
+        change = change + penalty.lasso[None] * (abs(target) - abs(theta))
+    return change.sum()
 
 
 def _rounding(value: Array) -> Array:

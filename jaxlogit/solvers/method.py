@@ -16,9 +16,11 @@ from jaxlogit.options import SolverOptions
 from jaxlogit.solvers.loop import Solver, Stopping, Trace, blank_trace
 from jaxlogit.solvers.metric import Diagonal
 from jaxlogit.solvers.newton import Newton
+from jaxlogit.solvers.proximal import ProximalNewton
 from jaxlogit.solvers.quasi_newton import QuasiNewton
 
 _MOST_FOR_NEWTON = 1000  # coefficients; past this, "auto" spares itself the Hessian
+_WORKING_SET = 512  # coefficients, for a lasso past that
 _MAX_STEPS = {"newton": 200, "gradient": 10_000}
 _LONGEST_TRACE = 10_000_000
 
@@ -37,12 +39,19 @@ class Method:
     trace_steps: int | None = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, options: SolverOptions, n_rows: int, n_coefficients: int, dtype: Any) -> "Method":
+    def of(
+        cls,
+        options: SolverOptions,
+        n_rows: int,
+        n_coefficients: int,
+        dtype: Any,
+        lasso: bool = False,
+    ) -> "Method":
         solver, batch_size = options.solver, options.batch_size
-        _check(options)
+        _check(options, lasso)
         stopping = stopping_rule(options, dtype)
         if solver == "auto":
-            solver = "newton" if n_coefficients <= _MOST_FOR_NEWTON else "lbfgs"
+            solver = "newton" if lasso or n_coefficients <= _MOST_FOR_NEWTON else "lbfgs"
         if batch_size is not None and batch_size >= n_rows:
             batch_size = None
         rate = options.learning_rate
@@ -62,21 +71,26 @@ class Method:
         return self.solver not in ("newton", "lbfgs")
 
     def build(self, objective: Objective, moments: Callable[[], Moments]) -> Solver:
+        penalty = objective.penalty
+        if penalty.lasso is not None:
+            n_scores, p = penalty.free.shape
+            columns = p if n_scores * p <= _MOST_FOR_NEWTON else max(_WORKING_SET // n_scores, 1)
+            return ProximalNewton(Diagonal.of(moments(), 0.25, penalty), columns)
         if self.solver == "newton":
             return Newton()
         if self.solver == "lbfgs":
-            return QuasiNewton(Diagonal.of(moments(), 0.25, objective.penalty))
+            return QuasiNewton(Diagonal.of(moments(), 0.25, penalty))
         from jaxlogit.solvers import first_order  # Optax is slow to import
 
-        transform, arguments, columns = self.solver, self.arguments, moments()
+        transform, arguments, spread = self.solver, self.arguments, moments()
         if transform == "gradient":
             transform = first_order.gradient_steps
             arguments = arguments or {
-                "learning_rate": first_order.safe_learning_rate(objective, columns)
+                "learning_rate": first_order.safe_learning_rate(objective, spread)
             }
         stride = self.epoch if self.trace_steps is None else 1
         return first_order.FirstOrder(
-            arguments, columns, self.seed, transform, self.batch_size, stride
+            arguments, spread, self.seed, transform, self.batch_size, stride
         )
 
     def blank_trace(self, dtype: Any) -> Trace | None:
@@ -123,8 +137,14 @@ def split_theta(theta: Array) -> tuple[Array, Array]:
     return theta[..., 1:], theta[..., 0]
 
 
-def _check(options: SolverOptions) -> None:
+def _check(options: SolverOptions, lasso: bool) -> None:
     solver = options.solver
+    if lasso and solver not in ("auto", "newton"):
+        name = f"solver={solver!r}" if isinstance(solver, str) else "An Optax solver"
+        raise ValueError(
+            f"{name} cannot handle an L1 (lasso) penalty, which has no gradient at zero. "
+            'Use solver="auto" or "newton", or l1_ratio=0.'
+        )
     is_transform = hasattr(solver, "init") and hasattr(solver, "update")
     if not (isinstance(solver, str) or is_transform or callable(solver)):
         raise ValueError(f"solver must be a name or an Optax transform, not {solver!r}.")

@@ -64,6 +64,12 @@ class Diagonal(NamedTuple):
         inverse = xp.where(usable, 1 / xp.where(usable, diagonal, 1), 0)
         return cls(xp.where(centred & usable, mean, 0), inverse)
 
+    @property
+    def uncentred_inverse(self) -> Array:
+        """One over the matrix's own diagonal."""
+        xp, first = namespace(self.inverse), self.inverse[:, :1]
+        return self.inverse / (1 + self.inverse * self.centre**2 / xp.where(first > 0, first, 1))
+
     def solve(self, gradient: Array) -> Array:
         xp = namespace(gradient, self.inverse)
         step = self.inverse * (gradient - self.centre * gradient[:, :1])

@@ -44,19 +44,24 @@ class QuasiNewton:
             lambda: xp.concatenate([change[:, None], memory.changes[:, :-1]], axis=1),
             lambda: memory.changes,
         )
-        (_, gradient, plain_step), (moves, bends, plain_moves) = now, changes
-
-        # The two-loop recursion, with each loop as one triangular solve.
-        products = moves @ bends.T
-        pairs = xp.diagonal(products)
-        triangle = (xp.tril(products) + xp.diag(xp.where(pairs > 0, 0, xp.ones_like(pairs))))[None]
-        alpha = solve_triangular(triangle, (moves @ gradient)[None])[0]
-        newest = bends[0] @ plain_moves[0]
-        size = xp.where(newest > 0, pairs[0] / xp.where(newest > 0, newest, 1), 1)
-        step = size * (plain_step - alpha @ plain_moves)
-        beta = solve_triangular(triangle, (pairs * alpha - bends @ step)[None], transposed=True)[0]
-        step = step + beta @ moves
-
+        _, gradient, plain_step = now
+        step, _ = two_loops(gradient, plain_step, *changes)
         decrement = xp.maximum(step @ gradient, plain_step @ gradient)
         target = point.theta - step.reshape(point.theta.shape)
         return Proposal(target, decrement, History(now, changes))
+
+
+def two_loops(
+    gradient: Array, plain_step: Array, moves: Array, bends: Array, plain_moves: Array
+) -> tuple[Array, Array]:
+    """The L-BFGS step, with each loop as one triangular solve; and the scale it gave the metric."""
+    xp = namespace(gradient)
+    products = moves @ bends.T
+    pairs = xp.diagonal(products)
+    triangle = (xp.tril(products) + xp.diag(xp.where(pairs > 0, 0, xp.ones_like(pairs))))[None]
+    alpha = solve_triangular(triangle, (moves @ gradient)[None])[0]
+    newest = bends[0] @ plain_moves[0]
+    size = xp.where(newest > 0, pairs[0] / xp.where(newest > 0, newest, 1), 1)
+    step = size * (plain_step - alpha @ plain_moves)
+    beta = solve_triangular(triangle, (pairs * alpha - bends @ step)[None], transposed=True)[0]
+    return step + beta @ moves, size

@@ -15,8 +15,10 @@ from jaxlogit.core.rows import Rows
 from jaxlogit.errors import DataError
 from jaxlogit.options import ModelOptions, SolverOptions, check_number, split_keywords
 from jaxlogit.products import full_precision
-from jaxlogit.solvers.loop import Trace, run_compiled, start
+from jaxlogit.solvers.implicit import at_optimum
+from jaxlogit.solvers.loop import Code, Trace, run_compiled, start
 from jaxlogit.solvers.method import Method, split_theta, starting_point
+from jaxlogit.solvers.proximal import canonical
 
 
 class Solution(NamedTuple):
@@ -50,6 +52,9 @@ def solve(
     The solver keywords are `solver`, `learning_rate`, `init`, `tol`, `max_steps`, `batch_size`,
     `seed`, `trace` and `stop_early`.
 
+    `coef`, `intercept` and `objective` are differentiable in X, the weights, the offset and the
+    penalty's arguments. Derivatives are those of the optimum, and NaN unless the fit converged.
+
     >>> solution = solve(X, y, solver="gradient", learning_rate=0.1, max_steps=100, trace=True)
     >>> solution.coef, solution.trace.objective
     """
@@ -58,7 +63,7 @@ def solve(
         X, y, likelihood, n_classes, penalty, l1_ratio, penalty_factor, intercept, weights, offset
     )
     (n, d), n_scores, dtype = problem.X.shape, problem.likelihood.n_scores, problem.dtype
-    method = Method.of(options, n, n_scores * (d + 1), dtype)
+    method = Method.of(options, n, n_scores * (d + 1), dtype, problem.l1_ratio is not None)
     init = None if options.init is None else problem.theta(options.init)
     return _solve(problem, method, init)
 
@@ -162,14 +167,15 @@ def _problem(
     ]:
         if array is not None and array.shape != shape:
             raise DataError(f"{name} has shape {array.shape}, but X {X.shape} needs {shape}.")
-    is_ridge = not isinstance(l1_ratio, jax.core.Tracer) and l1_ratio == 0
-    l1_ratio = None if is_ridge else l1_ratio
+    if any(not isinstance(each, jax.core.Tracer) and each == 0 for each in (l1_ratio, penalty)):
+        l1_ratio = None
     return _Problem(model, X, y, weights, offset, penalty, l1_ratio, penalty_factor, intercept)
 
 
 @jax.jit
 def _solve(problem: _Problem, method: Method, init: Array | None) -> Solution:
-    rows, penalty = problem.parts()
+    given = problem.parts()
+    (rows, penalty), method, init = jax.lax.stop_gradient((given, method, init))
     goal = Objective(problem.likelihood, rows, penalty)
     theta = jnp.where(penalty.free, problem.theta(None) if init is None else init, 0)
     with jax.default_matmul_precision(full_precision()):
@@ -181,10 +187,11 @@ def _solve(problem: _Problem, method: Method, init: Array | None) -> Solution:
             start(solver, goal, theta),
             method.blank_trace(theta.dtype),
         )
-    coef, intercept = split_theta(
-        jnp.where(jnp.isnan(state.point.value), jnp.nan, state.point.theta)
-    )
-    return Solution(coef, intercept, state.status, state.steps, state.point.value, trace)
+    theta = canonical(jnp.where(jnp.isnan(state.point.value), jnp.nan, state.point.theta), penalty)
+    found = (theta, state.point.value, state.status == Code.CONVERGED)
+    theta, value = at_optimum(problem.likelihood, *given, found)
+    theta = canonical(theta, penalty)  # once more, for its tangent
+    return Solution(*split_theta(theta), state.status, state.steps, value, trace)
 
 
 @jax.jit

@@ -13,7 +13,7 @@ from sklearn import datasets
 import jaxlogit as jl
 
 ANSWERS = json.loads((Path(__file__).parent / "fixtures/r_answers.json").read_text())["cases"]
-CASES = [name for name, case in ANSWERS.items() if not case["keywords"].get("l1_ratio")]
+CASES = [name for name, case in ANSWERS.items() if case["call"] == "fit"]
 
 COEFFICIENTS, LIMITS, STATISTICS = (1e-6, 1e-6), (1e-5, 1e-5), (1e-8, 1e-6)
 PROBABILITIES = (0, 1e-5)

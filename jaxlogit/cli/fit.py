@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from jaxlogit.cli import flags
+from jaxlogit.cli.cluster import Cluster, own_share
 from jaxlogit.cli.flags import Switch, Text, given, section, speaking_of_flags
 from jaxlogit.cli.output import check_outputs, replacing
 from jaxlogit.cli.startup import quick_imports
@@ -52,9 +53,17 @@ class Inference:
     bootstrap: int | None = None
     plot: Path | None = None
 
-    def check(self) -> None:
+    @property
+    def needing_rows(self) -> list[str]:
+        """The flags given that a streamed or distributed fit cannot serve."""
+        names = ("cov", "cluster", "method", "margins", "bootstrap")
+        return [f"--{name}" for name in names if getattr(self, name)]
+
+    def check(self, is_distributed: bool) -> None:
         from jaxlogit.inference.table import critical_value
 
+        if is_distributed and (flags := self.needing_rows):
+            raise ValueError(f"{flags[0]} needs all the rows in one process. Leave it out.")
         critical_value(self.level)
         if self.bootstrap is not None:
             check_number("--bootstrap", self.bootstrap, least=2, whole=True)
@@ -138,6 +147,7 @@ def fit(
     solver: flags.Solver | None = None,
     inference: Inference | None = None,
     decisions: Decisions | None = None,
+    job: Cluster | None = None,
 ) -> int:
     """Fit a logistic regression to a file, and print its summary.
 
@@ -155,31 +165,44 @@ def fit(
         Save the model to this file, for jaxlogit predict.
     """
     with quick_imports():
+        import jax
+
         from jaxlogit.cli.printing import as_json, as_text
         from jaxlogit.data.files import expand
-        from jaxlogit.models.fit import fit as fit_data
+        from jaxlogit.data.peers import Peers
+        from jaxlogit.models.fit import fit_with
 
-    inference, decisions = inference or Inference(), decisions or Decisions()
-    keywords = given(rows, reading, model, solver)
+    inference, decisions, job = inference or Inference(), decisions or Decisions(), job or Cluster()
+    keywords = given(rows, reading, model, solver, distributed=job.is_on)
     pictures = {"--plot": inference.plot, "--plot-curves": decisions.plot_curves}
     with speaking_of_flags():
-        inference.check()
-        training, held_out = expand(data), expand(decisions.evaluate or [])
-        decisions.check(training, held_out)
+        inference.check(job.is_on)
         for flag, path in pictures.items():
             if path is not None and path.suffix.lower() not in _PICTURES:
                 raise ValueError(f"{flag} {path} must end in one of {', '.join(_PICTURES)}.")
-        check_outputs({"--save": save, **pictures}, training + held_out)
+    with speaking_of_flags(), job.joined() as gather:
+        reports = gather is None or jax.process_index() == 0
+        with Peers(gather) as peers:
+            files = expand(data)
+            if reports:
+                held_out = expand(decisions.evaluate or [])
+                decisions.check(files, held_out)
+                check_outputs({"--save": save, **pictures}, files + held_out)
+            files = files if gather is None else own_share(files, peers)
 
-        fitted = fit_data(data, target, **keywords)
-        results = inference.results(fitted, keywords.get("seed")) | decisions.results(fitted)
-        if save is not None:
-            fitted.save(save)
-        if inference.plot is not None:
-            _save_figure(fitted.plot(results["summary"]), inference.plot)
-        if decisions.plot_curves is not None:
-            _save_figure(results["evaluation"].plot(), decisions.plot_curves)
-    print(as_json(fitted, results) if json else as_text(results))
+        fitted = fit_with(files, target, keywords, stream=not inference.needing_rows)
+        with Peers(gather):  # the others stay until the results are safe
+            if reports:
+                results = inference.results(fitted, keywords.get("seed"))
+                results |= decisions.results(fitted)
+                if save is not None:
+                    fitted.save(save)
+                if inference.plot is not None:
+                    _save_figure(fitted.plot(results["summary"]), inference.plot)
+                if decisions.plot_curves is not None:
+                    _save_figure(results["evaluation"].plot(), decisions.plot_curves)
+    if reports:
+        print(as_json(fitted, results) if json else as_text(results))
     return 0 if fitted.status in ("converged", "separated") else 1
 
 

@@ -55,9 +55,7 @@ def predict(
         fitted = load(model)
         check_outputs({"--out": out}, [model, *expand(data)])
         encoding = replace(fitted.encoding, **given(missing=missing))
-        # Carried over unasked, a point between thousands would read an ordinary 2.5 as 25.
-        safe = {"thousands": None} if encoding.reading.get("thousands") == "." else {}
-        designs = encoding.designs(data, offset=offset, reading=safe | given(reading))
+        designs = encoding.designs(data, offset=offset, reading=given(reading))
         if out is None:
             _write(fitted, designs, threshold, sys.stdout)
         else:

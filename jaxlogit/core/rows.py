@@ -11,7 +11,7 @@ from jaxlogit.core.arrays import Array, namespace
 from jaxlogit.products import product
 
 _CACHE_ELEMENTS = 2**15
-_ACCELERATOR_ELEMENTS = 2**26
+_ACCELERATOR_ELEMENTS = 2**24
 
 
 class Summable(Protocol):
@@ -77,7 +77,7 @@ class Rows(NamedTuple):
 def block_rows(n_columns: int) -> int:
     """Rows in a block: on a CPU, few enough to stay in cache between the two products."""
     if jax.default_backend() != "cpu":
-        return max(_ACCELERATOR_ELEMENTS // max(n_columns, 1), 256)
+        return max(_ACCELERATOR_ELEMENTS // max(n_columns, 16), 256)
     return next((size for size in (1024, 512) if size * n_columns <= _CACHE_ELEMENTS), 256)
 
 

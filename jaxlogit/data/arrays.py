@@ -3,8 +3,10 @@
 import os
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxlogit.core.arrays import namespace
 from jaxlogit.data import labels
 from jaxlogit.data.checks import (
     ROW_COLUMNS,
@@ -20,6 +22,7 @@ from jaxlogit.data.checks import (
 from jaxlogit.data.dataset import Dataset, Design
 from jaxlogit.data.encoding import Encoding, array_terms
 from jaxlogit.data.peers import Peers
+from jaxlogit.data.shards import as_local
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
@@ -43,8 +46,8 @@ def as_matrix(data: Any) -> Any:
     X: Any
     if type(data) is np.ndarray:
         X = as_real(data, "X")
-    elif is_sparse(data) or hasattr(data, "addressable_shards"):
-        X = data
+    elif is_sparse(data) or isinstance(data, jax.Array):
+        X = data if is_sparse(data) else as_local(data)
         if X.dtype.kind == "c":
             as_real(np.zeros(0, X.dtype), "X")
     else:
@@ -145,5 +148,5 @@ def array_design(encoding: Encoding, data: Any, offset: Any) -> Design:
 
 def zero_missing(X: Any) -> Any:
     if not is_sparse(X):
-        return np.where(np.isnan(X), 0, X)
+        return namespace(X).where(X != X, 0, X)
     return type(X)((zero_missing(X.data), X.indices, X.indptr), shape=X.shape)

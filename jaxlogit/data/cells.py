@@ -44,8 +44,10 @@ def read_cells(column: pd.Series, reading: Mapping[str, Any]) -> Cells:
     text = pd.Series(distinct).astype("str").str.strip()
     lower = text.str.lower()
     plain = lower.str.replace("\N{MINUS SIGN}", "-")
-    if reading["thousands"]:
-        plain = plain.str.replace(reading["thousands"], "")
+    if mark := reading["thousands"]:
+        group, decimal = f"[{re.escape(mark)}][0-9]{{3}}", re.escape(reading["decimal"])
+        grouped = plain.str.fullmatch(f"[-+]?[1-9][0-9]{{0,2}}(?:{group})+(?:{decimal}[0-9]*)?")
+        plain = plain.where(~grouped, plain.str.replace(mark, ""))
     if reading["decimal"] != ".":
         plain = plain.str.replace(".", "?").str.replace(reading["decimal"], ".")
     declared = text.isin(["", *reading["na_values"]]).to_numpy()
@@ -88,7 +90,10 @@ def number_remedy(word: str) -> str:
         return "Write a negative number with a minus sign before it."
     if unit:
         return f"Remove the {unit!r} from its numbers."
-    return 'Say how its numbers are written, with decimal="," or thousands=",", for example.'
+    return (
+        'Say how its numbers are written, with decimal="," or decimal=".", and with a mark such as '
+        'thousands="," if they have groups of three digits.'
+    )
 
 
 def to_levels(column: pd.Series, kind: str, reading: Mapping[str, Any]) -> pd.Categorical:

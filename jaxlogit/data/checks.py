@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jaxlogit.core.arrays import namespace
+from jaxlogit.data.shards import device_blocks, is_on_devices
 from jaxlogit.errors import DataError
 
 ROW_COLUMNS = ("counts", "weights", "trials", "offset")
@@ -42,11 +44,13 @@ def refuse_non_finite(X: Any, terms: Sequence[str]) -> None:
                 row = np.searchsorted(X.indptr, cell, side="right") - 1
                 refuse_cell(f"Column {terms[X.indices[cell]]!r}", row, X.data[cell])
         return
-    for start in range(0, X.shape[0], step):
-        block = np.asarray(X[start : start + step])
-        if not (finite := np.isfinite(block)).all():
-            row, column = np.argwhere(~finite)[0]
-            refuse_cell(f"Column {terms[int(column)]!r}", start + row, block[row, column])
+    blocks: Any = (np.asarray(X[at : at + step]) for at in range(0, X.shape[0], step))
+    start = 0
+    for block in device_blocks(X, 0, len(X)) if is_on_devices(X) else blocks:
+        if not (finite := namespace(block).isfinite(block)).all():
+            row, column = divmod(int(finite.argmin()), X.shape[1])
+            refuse_cell(f"Column {terms[column]!r}", start + row, float(block[row, column]))
+        start += len(block)
 
 
 def refuse_cell(what: str, row: Any, value: Any = np.nan) -> NoReturn:

@@ -34,6 +34,7 @@ class Dataset:
     trials: Any = None
     offset: Any = None
     table: Any = None  # the rows used, as a pandas frame, where the input was a table
+    is_pruned: bool = False  # whether `table` lacks the unused columns, to save memory
     kept: Any = None  # under missing="drop", which of the input's rows were used
     n_dropped: int = 0
     streamed: bool = False
@@ -57,6 +58,11 @@ def row_column(dataset: Dataset, value: Any, name: str) -> np.ndarray:
     if isinstance(value, str) and dataset.table is not None:
         from jaxlogit.data.cells import group_labels
 
+        if dataset.is_pruned and value not in dataset.table:
+            raise DataError(
+                f"{name} names {value!r}, but the files are too large for memory_limit, so only "
+                "the model's own columns were kept. Raise memory_limit, or pass an array."
+            )
         values = group_labels(dataset.table, value, dataset.encoding.reading)
     else:
         values = as_vector(value, name, len(dataset.y) + dataset.n_dropped)

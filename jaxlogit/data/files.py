@@ -45,10 +45,12 @@ def read_file(
     limit: int,
     wanted: Collection[str],
     text: Collection[str],
+    keep_gaps: bool = False,
 ) -> Iterator[Batch]:
     """At least one batch, each well within `limit` bytes. A CSV's `text` columns stay text.
 
-    With a limit of 0, only the column names of the first batch are of use.
+    With a limit of 0, only the column names of the first batch are of use. With `keep_gaps`,
+    a CSV row of empty cells between others is a row.
     """
     with explained(path, reading):
         with open(path, "rb") as file:
@@ -58,7 +60,7 @@ def read_file(
 
             yield from read_parquet(path, limit)
         else:
-            yield from read_csv(path, reading, limit, wanted, text)
+            yield from read_csv(path, reading, limit, wanted, text, keep_gaps)
 
 
 @contextmanager
@@ -91,6 +93,7 @@ def read_csv(
     limit: int,
     wanted: Collection[str],
     text: Collection[str],
+    keep_gaps: bool = False,
 ) -> Iterator[Batch]:
     opener: Any = gzip.open if path.lower().endswith(".gz") else open
     with opener(path, "rt", encoding=reading["encoding"]) as file:
@@ -106,6 +109,7 @@ def read_csv(
         file.seek(0)
         for _ in range(line):
             file.readline()
+        # Not given `thousands`, since it would drop that mark from anywhere in a number.
         chunks = pd.read_csv(
             Preceded(separator * width + "\n", file),
             sep=separator,
@@ -117,12 +121,11 @@ def read_csv(
             keep_default_na=False,
             na_values=["", *reading["na_values"]],
             skipinitialspace=True,
-            skip_blank_lines=width == 1,
+            skip_blank_lines=width == 1 and not keep_gaps,
             low_memory=False,
             decimal=reading["decimal"],
-            thousands=reading["thousands"],
         )
-        last = None
+        last, padding = None, None
         for frame in chunks:
             frame.index += line + 1
             for j in unnamed:
@@ -133,12 +136,32 @@ def read_csv(
                         f"{separator!r}. If a title stands above the header, pass it with skip."
                     )
             frame = frame[named].set_axis(names, axis=1)
-            if width > 1 and names and frame[names[0]].hasnans:
-                frame = frame.dropna(how="all")
+            if names and frame[names[0]].hasnans:
+                if keep_gaps and frame.isna().all(axis=1).any():
+                    if padding is None:
+                        with opener(path, "rt", encoding=reading["encoding"]) as again:
+                            padding = padding_lines(again, separator, line, width)
+                    frame = frame[~frame.index.isin(padding)]
+                elif width > 1:
+                    frame = frame.dropna(how="all")
             yield Batch(frame, path, is_csv=True)
             last = frame.iloc[:, :1].copy() if frame.size else last
         if last is not None:
             refuse_totals(last.iloc[:, 0], path)
+
+
+def padding_lines(file: Any, separator: str, line: int, width: int) -> list[int]:
+    """Empty lines that are not rows: those at the end, and blank ones among several columns."""
+    blank: list[int] = []
+    closing: list[int] = []
+    rows = csv.reader(islice(file, line, None), delimiter=separator, skipinitialspace=True)
+    for number, row in enumerate(rows, line + 1):
+        if any(row) or len(row) == width == 1:
+            closing.clear()
+        else:
+            closing.append(number)
+            blank += [number] if len(row) <= 1 < width else []
+    return blank + closing
 
 
 def refuse_totals(first_column: pd.Series, path: str) -> None:

@@ -93,7 +93,7 @@ def survey_columns(
         recipe.response_text = [name for name in kinds if kinds[name] == "str"]
     predictors = {name: survey.kind(name) for name in recipe.variables}
     text = {name for name, kind in (kinds | predictors).items() if kind == "str"}
-    if table.has_csv and any(survey.parsed[name] for name in text - labelled):
+    if any(table.peers.share(table.has_csv)) and any(survey.parsed[n] for n in text - labelled):
         # Whole batches of a text column passed for numbers, which lost their spelling.
         table.parse(wanted, labelled | text)
     table.reader = Reader(predictors, table.source.reading, options.missing, roles, kinds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from jaxlogit.data.arrays import as_matrix, is_table, load_arrays
@@ -23,8 +24,12 @@ def load(
 
     With `stream=False`, files that need more than `memory_limit` are refused. With `gather`, a
     function from one JSON value to the list of every process's, each process passes its own rows;
-    all then get the same Encoding, and either all stream or none does.
+    all then get the same Encoding and `n_dropped`, and either all stream or none does.
     """
+    if options.distributed and gather is None:
+        raise ValueError(
+            "Only fit takes distributed=True. This operation needs all the rows in one process."
+        )
     if options.memory_limit is not None:
         from jaxlogit.data.spill import memory_limit
 
@@ -38,4 +43,6 @@ def load(
                 dataset = load_table(data, target, options, peers, temporary_files, stream)
             else:
                 dataset = load_arrays(as_matrix(data), target, options, peers)
+            if gather is not None:
+                dataset = replace(dataset, n_dropped=sum(peers.share(dataset.n_dropped)))
         yield dataset

@@ -1,12 +1,17 @@
-"""The processes that load one data set together. Usually there is only one."""
+"""The processes that work on one data set together. Usually there is only one."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxlogit.errors import DataError
 
+T = TypeVar("T")
 Gather = Callable[[Any], list[Any]]
+
+CONTACT_SECONDS = 5.0
 
 
 @dataclass
@@ -18,19 +23,34 @@ class Peers:
     """
 
     gather: Gather | None = None
-    failed: bool = False
+    failure: Exception | None = None  # after which the others no longer answer
 
     def share(self, value: Any) -> list[Any]:
         """Every process's value, in rank order."""
         if self.gather is None:
             return [value]
-        self.failed = True  # until the exchange has gone well
-        messages = self.gather({"value": value})
-        for rank, message in enumerate(messages):
-            if "error" in message:
-                raise DataError(f"Process {rank}: {message['error']}")
-        self.failed = False
+        if self.failure is not None:
+            raise self.failure
+        try:
+            messages = self.gather({"value": value})
+            for rank, message in enumerate(messages):
+                if "error" in message:
+                    raise DataError(f"Process {rank}: {message['error']}")
+        except Exception as error:
+            self.failure = error
+            raise
         return [message["value"] for message in messages]
+
+    def in_contact(self, items: Iterable[T]) -> Iterator[T]:
+        """Long work of unequal length, during which another's failure is soon noticed."""
+        last = time.monotonic()
+        for item in items:
+            yield item
+            if time.monotonic() - last > CONTACT_SECONDS:
+                self.share(True)
+                last = time.monotonic()
+        while any(self.share(False)):
+            pass
 
     def __enter__(self) -> "Peers":
         return self
@@ -38,5 +58,6 @@ class Peers:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error is None:
             self.share(None)
-        elif self.gather is not None and not self.failed and isinstance(error, Exception):
-            self.gather({"error": str(error)})
+        elif self.gather and not self.failure and isinstance(error, Exception):
+            with suppress(ConnectionError):  # the first error says more
+                self.gather({"error": str(error) or repr(error)})

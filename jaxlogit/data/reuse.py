@@ -27,7 +27,10 @@ BATCHED_LIMIT = "300MB"  # larger batches would make prediction no quicker
 def open_source(
     encoding: Encoding, data: Any, reading: Mapping[str, Any] | None, limit: Any = None
 ) -> Source:
-    (options,) = split_keywords({**encoding.reading, **(reading or {})}, DataOptions)
+    saved, reading = dict(encoding.reading), reading or {}
+    if reading.get("decimal") == saved.get("thousands"):
+        saved["thousands"] = None  # the mark has a new meaning
+    (options,) = split_keywords({**saved, **reading}, DataOptions)
     limit = options.memory_limit or limit
     return Source(data, {name: getattr(options, name) for name in READING}, limit)
 
@@ -80,7 +83,7 @@ def table_designs(
     roles = row_roles(DataOptions(offset=offset))
     recipe = recipe_for(encoding, source, roles)
     reader, n_rows = reader_for(encoding, recipe, source, roles), 0
-    for batch in source.batches(*wanted_columns(reader)):
+    for batch in source.batches(*wanted_columns(reader), keep_gaps=True):
         size = len(batch.frame) + 1 if whole else batch_rows(source.limit, len(encoding.terms))
         for start in range(0, len(batch.frame), size):
             frame = batch.frame.iloc[start : start + size]

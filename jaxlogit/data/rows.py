@@ -138,17 +138,26 @@ class Reader:
             incomplete |= gap
         if self.missing == "error" and incomplete.any():
             faulty, frame = incomplete, rows.batch.frame
-            if isinstance(self.roles.get("target"), Factor) and frame.shape[1] > 1:
+            has_target = isinstance(self.roles.get("target"), Factor) and frame.shape[1] > 1
+            if has_target or (rows.batch.is_csv and "target" not in self.roles):
                 faulty = incomplete & frame.notna().any(axis=1).to_numpy()
             if faulty[row := faulty.argmax()]:
-                names = [f"Column {name!r}" for name in self.position if np.isnan(rows[name][row])]
-                refuse_cell((names or [what for what in gaps if gaps[what][row]])[0], row)
+                gaps = {f"Column {name!r}": np.isnan(rows[name]) for name in self.position} | gaps
+                refuse_gap(gaps, int(row))
         return ~incomplete
 
     def check_lengths(self, n_rows: int) -> None:
         for role, values in self.roles.items():
             if not isinstance(values, Factor) and len(values) != n_rows:
                 raise wrong_length(role, values, n_rows)
+
+
+def refuse_gap(gaps: Mapping[str, np.ndarray], row: int) -> None:
+    for what, gap in gaps.items():
+        if gap.all() and len(gap) > 1:
+            remedy = "Fill it in, or fit without it: a formula can leave it out."
+            raise RowError(f"{what} is empty, with {len(gap):,} missing values starting", 0, remedy)
+    refuse_cell(next(what for what, gap in gaps.items() if gap[row]), row)
 
 
 def all_finite(numbers: np.ndarray) -> bool:

@@ -29,10 +29,12 @@ class Source:
             return next(read_file(path, self.reading, 0, (), ())).frame.columns.tolist()
         return None
 
-    def batches(self, wanted: Collection[str], text: Collection[str]) -> Iterator[Batch]:
+    def batches(
+        self, wanted: Collection[str], text: Collection[str], keep_gaps: bool = False
+    ) -> Iterator[Batch]:
         """All the rows, with the wanted columns spelt as asked, and `text` ones as written."""
         start = 0
-        for batch in self._read(wanted, text):
+        for batch in self._read(wanted, text, keep_gaps):
             header = batch.frame.columns.tolist()
             if len(batch.frame) == 0 and not header:
                 continue
@@ -46,11 +48,13 @@ class Source:
             batch.start, start = start, start + len(batch.frame)
             yield batch
 
-    def _read(self, wanted: Collection[str], text: Collection[str]) -> Iterator[Batch]:
+    def _read(
+        self, wanted: Collection[str], text: Collection[str], keep_gaps: bool
+    ) -> Iterator[Batch]:
         if not self.is_files:
             yield Batch(self.frame.copy(deep=False))
         for path in self.paths:
-            yield from read_file(path, self.reading, self.limit, wanted, text)
+            yield from read_file(path, self.reading, self.limit, wanted, text, keep_gaps)
 
 
 def with_progress(batches: Iterable[Batch], task: str, total: int | None = None) -> Iterator[Batch]:

@@ -74,7 +74,8 @@ class Table:
         self.n_rows = self.n_bytes = self.n_used = 0
         self.has_csv, self.is_float32 = False, True
         alone = not self.source.is_files and self.peers.gather is None
-        for batch in with_progress(self.source.batches(wanted, text), "Reading"):
+        batches = with_progress(self.source.batches(wanted, text), "Reading")
+        for batch in self.peers.in_contact(batches):
             if takes_all and (extra := self._extra_columns(batch, wanted)):
                 raise DataError(
                     f"{batch.path} has a column that the first file lacks ({min(extra)!r}). "
@@ -117,6 +118,9 @@ class Table:
 
     def __iter__(self) -> Iterator[Rows]:
         """One pass over the complete rows."""
+        return self.peers.in_contact(self._rows())
+
+    def _rows(self) -> Iterator[Rows]:
         if len(self.store.items) == 1:
             if self.only is None:
                 self.only = self.reader.read(next(iter(self.store)))
@@ -164,12 +168,14 @@ class Table:
                 kept.append(np.zeros(len(rows.batch.frame), bool))
                 kept[-1][slice(None) if isinstance(rows.used, range) else rows.used] = True
                 frames.append(rows.batch.frame if kept[-1].all() else rows.batch.frame[kept[-1]])
+        is_pruned = self.store.file is not None
         self.store.clear()
         dataset = Dataset(**out, encoding=encoding, n_dropped=self.n_rows - n, streamed=streamed)
         if not frames:
             return dataset
         table = pd.concat(frames, ignore_index=True)
-        return replace(dataset, table=table, kept=np.concatenate(kept) if n < self.n_rows else None)
+        mask = np.concatenate(kept) if n < self.n_rows else None
+        return replace(dataset, table=table, is_pruned=is_pruned, kept=mask)
 
     def _must_stream(self, n: int, d: int, recipe: Any) -> bool:
         size = 8 * n * d

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.core.model import Likelihood
+from jaxlogit.data.shards import device_blocks, is_on_devices
 from jaxlogit.engine.window import aligned
+from jaxlogit.products import product
 
 _FEW_ROWS, _MANY_ROWS = 2**10, 2**15
 _CONVERTED_CELLS = 2**18
@@ -17,7 +19,9 @@ def scores_of(X: Any, theta: np.ndarray, offset: np.ndarray | None) -> np.ndarra
     """(n, K), in float64."""
     coef = theta[:, 1:].T
     with np.errstate(all="ignore"):  # the caller traces a NaN back to its cell
-        if X.dtype == np.float64 or not isinstance(X, np.ndarray):
+        if is_on_devices(X) and len(X):
+            scores = np.concatenate([product(rows, coef) for rows in device_blocks(X, 0, len(X))])
+        elif X.dtype == np.float64 or not isinstance(X, np.ndarray):
             scores = np.array(X @ coef, copy=None if isinstance(X, np.ndarray) else True)
         else:
             scores, step = (

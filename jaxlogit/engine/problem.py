@@ -11,8 +11,12 @@ import numpy as np
 from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty
-from jaxlogit.data.checks import is_sparse, refuse_non_finite
+from jaxlogit.data.checks import ROW_COLUMNS, is_sparse, refuse_non_finite
 from jaxlogit.data.dataset import Dataset
+from jaxlogit.data.peers import Peers
+from jaxlogit.data.shards import is_on_devices
+from jaxlogit.engine.cluster import ClusterSource
+from jaxlogit.engine.devices import DeviceSource, devices_for
 from jaxlogit.engine.frame import Frame
 from jaxlogit.engine.source import Columns, Source
 from jaxlogit.options import ModelOptions
@@ -28,15 +32,21 @@ class Problem:
     model: ModelOptions
     likelihood: Likelihood
     source: Source
+    peers: Peers
 
     @classmethod
-    def of(cls, dataset: Dataset, model: ModelOptions) -> "Problem":
-        likelihood = likelihood_for(model.likelihood, dataset)
-        columns = partial(_columns, dataset, likelihood, _mean_sampling_weight(dataset))
-        source = _source(dataset, columns)
+    def of(cls, dataset: Dataset, model: ModelOptions, peers: Peers | None = None) -> "Problem":
+        """With the `peers` of a job, the Dataset is this process's share of the rows."""
+        likelihood, peers = likelihood_for(model.likelihood, dataset), peers or Peers()
+        mean_weight, n_rows = _mean_sampling_weight(dataset, peers), len(dataset.y)
+        dataset = dataset if n_rows else _one_row(dataset)
+        weighed = dataset if n_rows else replace(dataset, counts=np.zeros(1))
+        source = _source(dataset, partial(_columns, weighed, likelihood, mean_weight))
+        if peers.gather is not None:
+            source = ClusterSource.of(source, peers, n_rows)
         if dataset.encoding.intercept:
             source = source.reframed(Frame(source.typical_row()))
-        return cls(dataset, model, likelihood, source)
+        return cls(dataset, model, likelihood, source, peers)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -92,6 +102,7 @@ class Problem:
 
     def refuse_non_finite(self) -> None:
         refuse_non_finite(self.dataset.X, self.dataset.encoding.terms)
+        self.peers.share(None)  # raises if another process has refused
 
     @cached_property
     def _factor(self) -> np.ndarray:
@@ -126,8 +137,17 @@ def _source(dataset: Dataset, columns: Callable[[int, int], Columns]) -> Source:
         from jaxlogit.engine.sparse import SparseSource
 
         return SparseSource(X, columns, frame)
-    X = np.asarray(X) if isinstance(X, jax.Array) else X
+    X = np.asarray(X) if isinstance(X, jax.Array) and not is_on_devices(X) else X
+    if devices := devices_for(X):
+        return DeviceSource.of(X, columns, frame, devices)
     return Source(X, columns, frame, streamed=dataset.streamed)
+
+
+def _one_row(empty: Dataset) -> Dataset:
+    """A row that gives the sums of an empty share their shapes."""
+    zeros = {name: np.zeros(1) for name in ROW_COLUMNS if getattr(empty, name) is not None}
+    X, y = np.zeros((1, empty.X.shape[1])), np.zeros(1, empty.y.dtype)
+    return replace(empty, X=X, y=y, **zeros)  # type: ignore[arg-type]
 
 
 def _columns(
@@ -144,7 +164,7 @@ def _columns(
     return y, weight, None if dataset.offset is None else dataset.offset[start:stop]
 
 
-def _mean_sampling_weight(dataset: Dataset) -> float:
+def _mean_sampling_weight(dataset: Dataset, peers: Peers) -> float:
     """Sampling weights are scaled to average 1, so that their own scale changes nothing."""
     if dataset.weights is None:
         return 1.0
@@ -153,4 +173,5 @@ def _mean_sampling_weight(dataset: Dataset) -> float:
         weights = dataset.weights[start : start + _SLICE_ROWS]
         counts = 1 if dataset.counts is None else dataset.counts[start : start + _SLICE_ROWS]
         weight, count = weight + np.sum(weights * counts), count + np.sum((weights > 0) * counts)
+    weight, count = np.sum(peers.share([float(weight), float(count)]), axis=0)
     return weight / count

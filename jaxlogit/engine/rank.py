@@ -79,7 +79,7 @@ def find_rank(source: Source, among: np.ndarray) -> Rank:
 
     gram, centre = source.total(_gram), np.append(0, source.frame.centre)
     stored = np.sqrt(abs(np.diagonal(gram) + 2 * centre * gram[0] + centre**2 * gram[0, 0]))
-    dtype = source.X.dtype if source.X.dtype == np.float32 else np.float64
+    dtype = np.float32 if source.dtype == np.float32 else np.float64
     rounding = stored * float(np.finfo(dtype).eps) / 2 * (np.arange(len(gram)) > 0)
     null = null_space(gram, gram_along, among, np.ones(len(gram)), rounding)
     aliased = _latest_columns(null)

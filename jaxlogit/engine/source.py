@@ -9,11 +9,18 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxlogit.core.rows import Rows, block_rows
+from jaxlogit.core.rows import Rows
 from jaxlogit.data.checks import is_sparse
 from jaxlogit.engine.frame import Frame
 from jaxlogit.engine.threads import WORKERS, check_abandoned, in_background, in_shares
-from jaxlogit.engine.window import ALIGNMENT, Window, flat_view, padded, shareable_dtype
+from jaxlogit.engine.window import (
+    ALIGNMENT,
+    Window,
+    flat_view,
+    padded,
+    shareable_dtype,
+    window_rows,
+)
 
 T = TypeVar("T")
 Columns = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]
@@ -43,6 +50,11 @@ class Source:
     @property
     def n_columns(self) -> int:
         return self.X.shape[1]
+
+    @property
+    def dtype(self) -> Any:
+        """In which X is stored."""
+        return self.X.dtype
 
     @property
     def costs(self) -> tuple[float, float]:
@@ -76,7 +88,7 @@ class Source:
         if not self._is_copied_each_pass:
             return replace(self, stride=self.stride * stride)
         n, d = self.X.shape
-        size = block_rows(d)
+        size = window_rows(d)
         stride = max(stride, math.ceil(n * d * self.X.dtype.itemsize / _KEPT_COPY_BYTES * 2))
         spans = [(start, min(start + size, n)) for start in range(0, n, size * stride)]
         X = np.concatenate([self.X[start:stop] for start, stop in spans])
@@ -98,8 +110,8 @@ class Source:
     def single_window(self, cells: int) -> Window:
         """All rows, copied into a window of this many cells."""
         n, d = self.X.shape
-        capacity = max(cells // max(d, 1), block_rows(d))
-        flat = padded(self.X[:n], capacity * d, block_rows(d) * d)
+        capacity = max(cells // max(d, 1), window_rows(d))
+        flat = padded(self.X[:n], capacity * d, window_rows(d) * d)
         return self._lend(flat, 0, 0, n, capacity)
 
     def typical_row(self) -> np.ndarray:
@@ -133,7 +145,7 @@ class Source:
     @property
     def _capacity(self) -> int:
         n, d = self.X.shape
-        size, cells = block_rows(d), _WINDOW_CELLS
+        size, cells = window_rows(d), _WINDOW_CELLS
         if n * d > 4 * _LARGE_WINDOW_CELLS and not self._is_copied_each_pass:
             cells = _LARGE_WINDOW_CELLS
         return max(cells // max(d, 16) // size, 16) * size
@@ -142,7 +154,7 @@ class Source:
         """Windows of equal size, as many for each worker. The last has at least one block."""
         n, d = self.X.shape
         workers = max(min(WORKERS, n * (d + 16) // _LEAST_SHARE_CELLS), 1)
-        size = block_rows(d)
+        size = window_rows(d)
         count = workers * math.ceil(n / (self._capacity - size) / workers)
         return range(0, max(n - size + 1, 1), size * max(math.ceil(n / max(count, 1) / size), 1))
 
@@ -161,7 +173,7 @@ class Source:
         span[3] = self.stride
         if self.stride > 1:
             # Count blocks from the first row of all, so that the sample has no seams.
-            span[4] = -(start // block_rows(self.n_columns)) % self.stride
+            span[4] = -(start // window_rows(self.n_columns)) % self.stride
         return replace(window, span=span, frame=self.frame)
 
     def _open(self, start: int) -> Window:
@@ -177,14 +189,14 @@ class Source:
                 begin = min(first, len(flat) - length) // step * step
                 if begin >= 0 and lead + stop * d <= begin + length:
                     return self._lend(flat[begin:][:length], first - begin, start, stop, capacity)
-            elif self.X.nbytes > _KEPT_COPY_BYTES and n >= block_rows(d):
+            elif self.X.nbytes > _KEPT_COPY_BYTES and n >= window_rows(d):
                 window = self._lend(flat, lead + start, start, stop, capacity)
                 return replace(window, column_major=True)
-        flat = padded(self._dense(start, stop), length, block_rows(d) * d)
+        flat = padded(self._dense(start, stop), length, window_rows(d) * d)
         return self._lend(flat, 0, start, stop, capacity)
 
     def _lend(self, flat: np.ndarray, first: int, start: int, stop: int, capacity: int) -> Window:
-        size = block_rows(self.n_columns)
+        size = window_rows(self.n_columns)
         y, weight, offset = (
             None if column is None else padded(column, capacity, size)
             for column in self.columns(start, stop)

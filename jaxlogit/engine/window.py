@@ -21,6 +21,7 @@ from jaxlogit.core.rows import Rows, block_rows, sum_blocks
 from jaxlogit.engine.frame import Frame
 
 ALIGNMENT = 64
+_BLOCK_CELLS = 2**17
 # A binary gradient has only matrix-vector products, which are quickest in the first-level cache.
 # Older compilers spend more on each turn of a loop than that saves.
 _LIGHT_ROWS = 32 if jax.__version_info__ >= (0, 12) else 256
@@ -43,7 +44,7 @@ class Window:
         n_rows, first_cell, column_step, stride, skip = self.span
         d = len(self.frame.centre)
         is_light = function is derivatives and args[0].is_binary and args[1] is None
-        size = _LIGHT_ROWS if is_light and jax.default_backend() == "cpu" else block_rows(d)
+        size = _LIGHT_ROWS if is_light and jax.default_backend() == "cpu" else window_rows(d)
 
         def read(start: Array) -> Rows:
             def cut(array: Array, at: Array = start, length: int = size) -> Array:
@@ -60,7 +61,12 @@ class Window:
             X = lax.optimization_barrier(self.frame.apply(X))
             return Rows(X, cut(self.y), weight, offset)
 
-        return sum_blocks(function, args, read, n_rows, size, stride, skip, block_rows(d) // size)
+        return sum_blocks(function, args, read, n_rows, size, stride, skip, window_rows(d) // size)
+
+
+def window_rows(n_columns: int) -> int:
+    """Rows in a window's block. An accelerator's own would be larger than the window."""
+    return min(block_rows(n_columns), max(_BLOCK_CELLS // max(n_columns, 16), 256))
 
 
 def aligned(length: int, dtype: Any) -> np.ndarray:

@@ -1,11 +1,16 @@
 """`fit`: from data as people have it to a Fit."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
+from jaxlogit.data.checks import ROW_COLUMNS
 from jaxlogit.data.load import load
+from jaxlogit.data.peers import Peers
 from jaxlogit.engine import progress
+from jaxlogit.engine.cluster import job_gather
 from jaxlogit.engine.estimate import Status, estimate
 from jaxlogit.engine.firth import estimate_firth
 from jaxlogit.engine.problem import Problem
@@ -30,14 +35,49 @@ def fit(data: Any, target: Any, **keywords: Any) -> Fit:
     >>> fit = jl.fit("births.csv", "low ~ age + lwt + C(race)")
     >>> print(fit.summary())
     """
+    return fit_with(data, target, keywords)
+
+
+def fit_with(data: Any, target: Any, keywords: Mapping[str, Any], stream: bool = True) -> Fit:
+    """Without `stream`, files that exceed the memory limit are refused, so the rows are kept."""
     reading, model, solving = split_keywords(keywords, DataOptions, ModelOptions, SolverOptions)
-    with jax.enable_x64(True), load(data, target, reading) as dataset, progress.showing("Fitting"):
+    if reading.distributed and solving.batch_size is not None:
+        raise ValueError("batch_size needs all the rows in one process. Leave it out.")
+    gather = job_gather() if reading.distributed else None
+    if gather is not None:
+        _agree(Peers(gather), target, reading, model, solving)
+    stream &= solving.batch_size is None
+    with (
+        jax.enable_x64(True),
+        load(data, target, reading, stream=stream, gather=gather) as dataset,
+        progress.showing("Fitting"),
+        Peers(gather) as peers,
+    ):
         find = estimate_firth if model.firth else estimate
-        result = Fit.of(find(Problem.of(dataset, model), solving), solving.trace)
+        result = Fit.of(find(Problem.of(dataset, model, peers), solving), solving.trace)
         if dataset.streamed or reading.distributed:  # the rows, or the peers, end with this block
             result = result.without_rows(in_memory=False)
     warn_unless_converged(result)
     return result
+
+
+def _agree(peers: Peers, target: Any, reading: DataOptions, *groups: Any) -> None:
+    """Processes with different settings would each steer their own way by the same sums."""
+    own = {"target": target, **{name: getattr(reading, name) for name in ROW_COLUMNS}}
+    settings = {name: x if isinstance(x, str) else x is not None for name, x in own.items()}
+    for name in ("intercept", "positive", "reference", "missing"):
+        settings[name] = _described(getattr(reading, name))
+    settings |= {name: _described(x) for group in groups for name, x in vars(group).items()}
+    for rank, theirs in enumerate(shares := peers.share(settings)):
+        if unlike := [name for name in settings if theirs[name] != shares[0][name]]:
+            raise ValueError(f"Processes 0 and {rank} differ in {unlike[0]}. Give all the same.")
+
+
+def _described(value: Any) -> str:
+    leaves = jax.tree.leaves(getattr(value, "theta", value))
+    return str(
+        [getattr(x, "__name__", "") if callable(x) else np.ravel(x).tolist() for x in leaves]
+    )
 
 
 def warn_unless_converged(result: Fit) -> None:

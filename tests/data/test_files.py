@@ -33,7 +33,9 @@ def test_spellings_of_a_file_give_one_design(text, options, tmp_path):
     assert dataset.encoding.terms == ("x", "g[T.é]")
     assert dataset.X.tolist() == [[1.5, 1], [1200, 0], [-3, 1]]
     assert dataset.encoding.classes[dataset.y].tolist() == ["no", "yes", "yes"]
-    assert dataset.encoding.design(path).X[:3].tolist() == dataset.X.tolist()
+    design = dataset.encoding.design(path)
+    rows = design.X if design.complete is None else design.X[design.complete]
+    assert rows[:3].tolist() == dataset.X.tolist()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,167 @@
+"""`jaxlogit fit` as one process of a job on several machines."""
+
+import os
+import socket
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from jaxlogit.cli.flags import Switch, Text, section
+from jaxlogit.options import check_number
+from jaxlogit.text import printable
+
+if TYPE_CHECKING:
+    from jaxlogit.data.peers import Gather, Peers
+
+# With JAX's own, the peers of a dead process wait for 100 seconds.
+_TIMEOUTS = {"heartbeat_timeout_seconds": 10, "shutdown_timeout_seconds": 10}
+_LOST_PEER = 1  # the exit status
+
+
+@section("Several machines")
+@dataclass(frozen=True)
+class Cluster:
+    """
+    Parameters
+    ----------
+    coordinator
+        HOST:PORT of process 0. Run the same command in every process: each reads a share of the
+        files, and process 0 prints and saves.
+    processes
+        How many processes there are.
+    process_id
+        This process's number, from 0.
+    distributed
+        Take those three from Slurm, Open MPI or Kubernetes.
+    """
+
+    coordinator: Text = None
+    processes: int | None = None
+    process_id: int | None = None
+    distributed: Switch = False
+
+    @property
+    def is_on(self) -> bool:
+        return self != Cluster()
+
+    @contextmanager
+    def joined(self) -> Iterator["Gather | None"]:
+        """Be part of the job, if there is one, and give its `gather`."""
+        if not self.is_on:
+            yield None
+            return
+        import jax
+
+        from jaxlogit.engine.cluster import job_gather
+
+        with _without_standard_output(), warnings.catch_warnings():
+            self._initialize()
+            if jax.process_index() > 0:
+                warnings.simplefilter("ignore")
+            try:
+                yield job_gather()
+            except ConnectionError as error:
+                # An ordinary exit would wait for the lost process, and then abort.
+                print("Error:", printable(str(error)), file=sys.stderr, flush=True)
+                os._exit(_LOST_PEER)
+            jax.distributed.shutdown()
+
+    def _initialize(self) -> None:
+        import jax
+
+        host = None if self == Cluster(distributed=True) else self._host()
+        jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+        if host is None:
+            try:
+                jax.distributed.initialize(**_TIMEOUTS)  # type: ignore[arg-type]
+            except ValueError as error:
+                raise ValueError(
+                    f"--distributed found no Slurm, Open MPI or Kubernetes job ({error}) "
+                    "Give --coordinator, --processes and --process-id."
+                ) from error
+            return
+        own_address = self._own_address(host)
+        jax.distributed.initialize(
+            self.coordinator,
+            self.processes,
+            self.process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=self.coordinator,
+            **_TIMEOUTS,  # type: ignore[arg-type]
+        )
+        _bind_collectives(own_address)
+
+    def _host(self) -> tuple[str, int]:
+        if self.coordinator is None or self.processes is None or self.process_id is None:
+            raise ValueError(
+                "Give all of --coordinator, --processes and --process-id, or --distributed alone."
+            )
+        check_number("--processes", self.processes, least=1, whole=True)
+        check_number("--process-id", self.process_id, most=self.processes - 1, whole=True)
+        name, _, port = self.coordinator.rpartition(":")
+        if not (name and port.isdecimal() and 0 < int(port) < 2**16):
+            raise ValueError(f"--coordinator must be HOST:PORT, not {self.coordinator!r}.")
+        return name.strip("[]"), int(port)
+
+    def _own_address(self, host: tuple[str, int]) -> str:
+        """This machine's address on the coordinator's network. Finding it sends nothing."""
+        try:
+            family, kind, _, _, address = socket.getaddrinfo(*host, type=socket.SOCK_DGRAM)[0]
+            if self.process_id == 0:  # JAX crashes where it cannot listen
+                socket.create_server(address, family=family).close()
+            with socket.socket(family, kind) as route:
+                route.connect(address)
+                return route.getsockname()[0]
+        except OSError as error:
+            raise ValueError(
+                f"--coordinator {self.coordinator} cannot be used: {error.strerror}. "
+                "Give the address of process 0's machine, and a free port."
+            ) from error
+
+
+def own_share(files: list[str], peers: "Peers") -> list[str]:
+    """A run of the files, so that each process has about as many bytes."""
+    import jax
+
+    sizes = list(map(os.path.getsize, files))
+    listings = peers.share([list(map(os.path.basename, files)), sizes])
+    if any(listing != listings[0] for listing in listings):
+        raise ValueError(
+            "The processes see different files, so they cannot divide them. Put the files in a "
+            "folder that all share, or call jl.fit in each process on its own files."
+        )
+    count, total = len(listings), sum(sizes) + 1
+    return [
+        file
+        for file, size, end in zip(files, sizes, accumulate(sizes), strict=True)
+        if (end - size // 2) * count // total == jax.process_index()
+    ]
+
+
+def _bind_collectives(address: str) -> None:
+    """Gloo would listen wherever the machine's name resolves, and JAX has no setting for it."""
+    from jax._src import distributed, xla_bridge
+    from jaxlib._jax import make_gloo_tcp_collectives
+
+    gloo = make_gloo_tcp_collectives(distributed.global_state.client, hostname=address)
+    xla_bridge.register_backend_factory(
+        "cpu", lambda: xla_bridge.make_cpu_client(gloo), fail_quietly=False
+    )
+
+
+@contextmanager
+def _without_standard_output() -> Iterator[None]:
+    """Gloo announces its connections there."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)

@@ -22,7 +22,8 @@ _MOST_COEFFICIENTS = 1500  # for the full multinomial Hessian
 _MOST_CELLS = 2**24  # in any Hessian
 _STRIDE = 8
 _LEAST_SAMPLE_ROWS = 4096
-_ROWS_PER_COEFFICIENT = 16
+_ROWS_PER_COEFFICIENT = 16  # in a sample that is to give a Hessian
+_AMPLE_ROWS_PER_COEFFICIENT = 48  # and in one that is also to give a start, and a second Hessian
 _SAMPLE_STEPS = 25
 _SINGLE_PIVOT = 1e-5  # float32 cannot resolve a smaller one
 _SINGLE_HESSIANS = 8  # after which float32 is suspected of being the trouble
@@ -108,40 +109,48 @@ def _descend(
     if theta is not None:
         theta = theta - shared * theta.mean(0)
     point = _opening(objective, plan) if theta is None else objective.evaluate(theta)
-    run, hessians = None, 0
-    while run is None or (run.code == Code.RUNNING and hessians < max_hessians):
-        if not np.isfinite(point.gradient).all():
-            return Run(point, Code.DIVERGED, 0)
-        metric, plan = _measure(objective, point.theta, plan, stopping.tol < _SINGLE_PIVOT)
-        solver = QuasiNewton(
-            _Centred(metric, shared), 10 if is_full or point.theta.size > _LONG else 30
-        )
-        left = stopping._replace(max_steps=stopping.max_steps - (run.steps if run else 0))
+    if not np.isfinite(point.gradient).all():
+        return Run(point, Code.DIVERGED, 0)
+    depth = 10 if is_full or point.theta.size > _LONG else 30
+    run, ahead, hessians = Run(point, Code.RUNNING, 0), point.theta, 0
+    while run.code == Code.RUNNING and hessians < max_hessians:
+        metric, plan, point = _measure(objective, ahead, plan, stopping.tol < _SINGLE_PIVOT)
+        if plan.stride == 1 and hessians and point.value < run.point.value:
+            run = Run(point, Code.RUNNING, run.steps + 1)  # the Hessian's pass was a step as well
+        left = stopping._replace(max_steps=stopping.max_steps - run.steps)
         watch = _Watch(stopping.tol, _cost_in_passes(objective, plan), is_full)
-        latest = run_on_host(solver, objective, left, point, watch)
-        run, point, hessians = run.then(latest) if run else latest, latest.point, hessians + 1
-        if watch.errors and watch.errors[0] < _NEAR and is_full:
-            plan = plan.finer() if plan.stride > 1 or hessians > _SINGLE_HESSIANS else plan
+        solver = QuasiNewton(_Centred(metric, shared), depth)
+        run, hessians = (
+            run.then(run_on_host(solver, objective, left, run.point, watch)),
+            hessians + 1,
+        )
+        ahead = run.point.theta if watch.ahead is None else watch.ahead
+        if is_full and (plan.stride > 1 or hessians > _SINGLE_HESSIANS):
+            is_stale = watch.errors[:1] > [_NEAR]
+            plan = plan if is_stale and _is_ample(objective, plan) else plan.finer()
     return run
+
+
+def _is_ample(objective: Objective, plan: _Plan) -> bool:
+    rows = _rows(objective).n_rows / plan.stride
+    return rows >= _AMPLE_ROWS_PER_COEFFICIENT * objective.penalty.free.size
 
 
 def _opening(objective: Objective, plan: _Plan) -> Point:
     """The fit of a sample, unless that is worse than no fit at all."""
     zeros = np.zeros(objective.penalty.free.shape)
-    if plan.stride > 1:
+    if plan.stride > 1 and (plan.curvature.part != "full" or _is_ample(objective, plan)):
         sample = _sampled(objective, plan.stride)
         rough = Stopping(0.3 * math.sqrt(zeros.size / _rows(sample).n_rows), _SAMPLE_STEPS)
-        run = _descend(sample, rough, None, _first_plan(sample))
-        if run.trace is not None:
-            point = objective.evaluate(run.point.theta)
-            if point.value < max(run.trace.objective[0], math.log(max(len(zeros), 2))):
-                return point
+        point = objective.evaluate(_descend(sample, rough, None, _first_plan(sample)).point.theta)
+        if point.value < math.log(max(len(zeros), 2)):
+            return point
     return objective.evaluate(zeros)
 
 
 def _measure(
     objective: Objective, theta: np.ndarray, plan: _Plan, precise: bool
-) -> tuple[Metric, _Plan]:
+) -> tuple[Metric, _Plan, Point]:
     """The plan's metric; or where that is nearly singular, the next plan's."""
     while True:
         with np.errstate(all="ignore"):
@@ -151,7 +160,7 @@ def _measure(
             metric.damping == 0 and metric.least_pivot > _SINGLE_PIVOT
         )
         if is_sound or plan.finer() == plan or not (precise or plan.stride > 1):
-            return metric, plan
+            return metric, plan, point._replace(curvature=None)
         plan = plan.finer()
 
 
@@ -161,10 +170,12 @@ class _Watch:
     def __init__(self, tol: float, cost: float, is_full: bool) -> None:
         self.tol, self.cost, self.is_full = max(tol, 1e-15), cost, is_full
         self.errors: list[float] = []
+        self.ahead: np.ndarray | None = None  # the next trial, where it can be trusted
 
     def __call__(self, state: State) -> bool:
         self.errors.append(float(state.error))
         steps = len(self.errors) - 1
+        self.ahead = state.trial if state.passes == steps and state.error < 1 else None
         if steps == 0 or state.passes < self.cost / 2 or state.error <= self.tol:
             return False
         if not self.is_full:  # a part of the Hessian is slow anyway: renew it only if it is stale

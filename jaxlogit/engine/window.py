@@ -86,16 +86,17 @@ def padded(values: Array, length: int, least: int) -> np.ndarray:
 
 
 def flat_view(X: Any) -> tuple[np.ndarray, int] | None:
-    """X's memory from the boundary before it, and its first cell's place; None if it has gaps."""
+    """X's memory from boundary to boundary, and its first cell's place; None if it has gaps."""
     if not isinstance(X, np.ndarray) or X.dtype != shareable_dtype(X.dtype):
         return None
     if not (X.flags.forc and X.flags.aligned and X.size):
         return None
     flat, size = X.ravel("K"), X.itemsize
     lead = _address(flat) % ALIGNMENT // size
-    # The cells before X lie in X's own cache line, so they exist; nothing uses their values.
+    length = lead + X.size + -(lead + X.size) % (ALIGNMENT // size)
+    # The extra cells lie in X's own cache lines, so they exist; nothing uses their values.
     boundary = as_strided(flat, (lead + 1,), (-size,), writeable=False)[lead:]
-    return as_strided(boundary, (lead + X.size,), (size,), writeable=False), lead
+    return as_strided(boundary, (length,), (size,), writeable=False), lead
 
 
 def shareable_dtype(dtype: np.dtype) -> np.dtype:

@@ -123,7 +123,7 @@ class ClusterSource(Source):
         parts = list(map(np.ravel, map(np.broadcast_to, leaves, shapes)))
         total = _exchange(_psum, np.concatenate(parts, dtype=np.float64))
         parts = np.split(total, np.cumsum([part.size for part in parts[:-1]], dtype=int))
-        return structure.unflatten(map(np.reshape, parts, shapes))
+        return jax.tree.unflatten(structure, map(np.reshape, parts, shapes))
 
 
 def _gather(value: Any) -> list[Any]:

@@ -55,7 +55,7 @@ class Decisions:
         log_loss = metrics.log_loss(proba, rows.y, weights)
         if math.isinf(log_loss):  # a probability underflowed, but its logarithm need not
             scores = scores_of(rows.X, self.theta, rows.offset)
-            with jax.enable_x64(True):
+            with jax.enable_x64(True), jax.set_mesh(None):
                 log_proba = np.asarray(jax.vmap(self.likelihood.log_probabilities)(scores))
             log_loss = metrics.cross_entropy(log_proba, rows.y, weights)
         encoding = self.encoding

@@ -49,6 +49,7 @@ def fit_with(data: Any, target: Any, keywords: Mapping[str, Any], stream: bool =
     stream &= solving.batch_size is None
     with (
         jax.enable_x64(True),
+        jax.set_mesh(None),  # a caller's own mesh would clash with ours
         load(data, target, reading, stream=stream, gather=gather) as dataset,
         progress.showing("Fitting"),
         Peers(gather) as peers,

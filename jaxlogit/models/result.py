@@ -116,7 +116,7 @@ class Fit(Decisions):
 
     def design_proba(self, design: Design) -> np.ndarray:
         """`predict_proba` for rows already encoded. An incomplete row gets NaN."""
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.set_mesh(None):
             scores = scores_of(design.X, self.theta, design.offset)
             if not np.isfinite(scores).all():
                 refuse_non_finite(design.X, self.terms)
@@ -211,7 +211,7 @@ class Fit(Decisions):
             )
         if rows.witness(self._estimate.problem.dataset) != self._witness:
             raise changed()
-        with jax.enable_x64(True), progress.showing("Computing"):
+        with jax.enable_x64(True), jax.set_mesh(None), progress.showing("Computing"):
             yield rows.reread(self._estimate)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -77,6 +77,7 @@ def sweep(
     report = on_progress or (lambda share: progress.note(f"{share:.0%}"))
     with (
         jax.enable_x64(True),
+        jax.set_mesh(None),
         load(data, target, reading, stream=False) as dataset,
         progress.showing("Sweeping"),
     ):

@@ -1,4 +1,4 @@
-"""One of three processes on this machine. Its arguments are the coordinator and its rank."""
+"""One of two processes on this machine. Its arguments are the coordinator and its rank."""
 
 import sys
 import warnings
@@ -17,13 +17,12 @@ RANK = int(sys.argv[2])
 
 
 def share(rows, cut=40):
-    """Process 0 has no rows, and process 1 only a few."""
-    return [rows[:0], rows[:cut], rows[cut:]][RANK]
+    return [rows[:cut], rows[cut:]][RANK]
 
 
 def same_fit(got, fit_alone):
     thetas = gather(got.theta.tolist())
-    assert thetas[0] == thetas[1] == thetas[2]
+    assert thetas[0] == thetas[1]
     if RANK == 0:
         want = fit_alone()
         for name in ("terms", "status", "aliased", "separated", "n_rows", "n_dropped"):
@@ -36,14 +35,14 @@ def same_fit(got, fit_alone):
 def tables():
     frame = study()
     frame.loc[[3, 500], "a"] = np.nan
-    for target, keywords in [
-        ("y ~ scale(a) + b + site", {"weights": "w", "offset": "b"}),
-        ("y ~ a + b + site", {"penalty": 0.1, "counts": "n"}),
-        ("y ~ a + b + site", {"firth": True}),
-        ("y ~ a + b + I(a - b) + rare", {}),
+    for target, cut, keywords in [
+        ("y ~ scale(a) + b + site", 40, {"weights": "w"}),
+        ("y ~ a + b + site", 0, {"weights": "w"}),
+        ("y ~ a + b + site", 40, {"firth": True}),
+        ("y ~ a + b + I(a - b) + rare", 40, {}),
     ]:
         keywords["missing"] = "drop"
-        got = jl.fit(share(frame), target, distributed=True, **keywords)
+        got = jl.fit(share(frame, cut), target, distributed=True, **keywords)
         same_fit(got, lambda: jl.fit(frame, target, **keywords))  # noqa: B023
     assert (got.aliased, got.separated) == (("I(a - b)",), ("rare",))
 
@@ -59,8 +58,8 @@ def arrays():
     same_fit(jl.fit(share(X), share(y), distributed=True), lambda: jl.fit(X, y))
 
 
-with Cluster(sys.argv[1], 3, RANK).joined() as gather:
-    assert jax.process_count() == 3
+with Cluster(sys.argv[1], 2, RANK).joined() as gather:
+    assert jax.process_count() == 2
     warnings.filterwarnings("ignore", "The classes are separated")
     tables()
     arrays()

@@ -38,7 +38,7 @@ def many_rows_stay_where_they_are():
         fetched.append((stop - start) * source.n_columns)
         return fetch(source, start, stop)
 
-    with patch.object(devices.DeviceSource, "_dense", counted):
+    with patch.object(devices.DeviceSource, "_dense", counted), jax.set_mesh(MESH):
         want, got = same_fit(X, rows, y)
         errors = [fit.summary().columns["std_error"] for fit in (want, got)]
         np.testing.assert_allclose(*errors, rtol=1e-8)

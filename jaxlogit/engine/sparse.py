@@ -25,7 +25,7 @@ class SparseRows(Rows):
         return np.stack([(X.T @ (sparse.diags_array(each) @ X)).toarray() for each in values])
 
     def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
-        return jax.tree.map(np.asarray, _compiled(function, args))
+        return compiled_rows(function, *args)
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,11 @@ class SparseSource(Source):
         pad = partial(np.pad, pad_width=(0, size - (stop - start)))
         weight = np.ones(stop - start) if weight is None else weight
         return SparseRows(X, pad(y), pad(weight), None if offset is None else pad(offset)[:, None])
+
+
+def compiled_rows(function: Callable[..., Any], *args: Any) -> Any:
+    """`Rows.per_row` for a block on the host."""
+    return jax.tree.map(np.asarray, _compiled(function, args))
 
 
 @partial(jax.jit, static_argnums=0)

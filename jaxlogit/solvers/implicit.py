@@ -50,7 +50,8 @@ def _at_optimum_jvp(likelihood: Likelihood, primals: tuple, tangents: tuple) -> 
 def _solve(objective: Objective, theta: Array, vector: Array) -> Array:
     """H⁻¹v on the free coefficients; NaN if conjugate gradients do not find it."""
     penalty, fixed = objective.penalty, jax.lax.stop_gradient((objective, theta))
-    gradient = jax.grad(partial(whole_objective, objective.likelihood, objective.rows, penalty))
+    rows: Array = objective.rows
+    gradient = jax.grad(partial(whole_objective, objective.likelihood, rows, penalty))
     _, bend = jax.linearize(gradient, theta)
     # Adding one number to every class of these columns changes nothing, so no tangent does that.
     is_flat = (penalty.unpenalised & penalty.free.all(0) & (len(theta) > 1))[None]

@@ -144,8 +144,7 @@ def _accept(
     proposal = proposal._replace(
         steps=xp.asarray(proposal.steps, xp.int32), passes=xp.asarray(proposal.passes, dtype)
     )
-    # The distance to the optimum as the scores feel it: free of units, and of an event's rarity.
-    error = xp.sqrt(abs(proposal.decrement) / xp.maximum(point.residual, _LEAST_RESIDUAL))
+    error = stopping_error(proposal.decrement, point.residual)
     progress = (error < 0.99 * state.least_error) | (
         point.value < state.point.value - _rounding(point.value)
     )
@@ -169,6 +168,12 @@ def _accept(
     status = xp.where(over, xp.where(worse, Code.DIVERGED, status), Code.RUNNING)
     slope = _slope(objective, state, point.gradient)
     return state._replace(slope=slope, status=status.astype(xp.int32))
+
+
+def stopping_error(decrement: Array, residual: Array) -> Array:
+    """The distance to the optimum as scores feel it: free of units, and of an event's rarity."""
+    xp = namespace(decrement, residual)
+    return xp.sqrt(abs(decrement) / xp.maximum(residual, _LEAST_RESIDUAL))
 
 
 def _shorten(state: State, point: Point) -> State:

@@ -31,6 +31,7 @@ class OrthantWise(NamedTuple):
         shifted = point.theta + is_first * (centre * point.theta).sum(1, keepdims=True)
         x = (shifted / xp.where(unit > 0, unit, 1)).ravel()
         gradient = (unit * (point.gradient - centre * point.gradient[:, :1])).ravel()
+        assert penalty.lasso is not None
         lasso = (unit * penalty.lasso[None]).ravel()
         now = xp.stack([x, gradient])
         change = (now - memory.last) * memory.last.any().astype(x.dtype)

@@ -65,11 +65,11 @@ def loss_hessian(
     if len(columns) < theta.shape[1]:
         rows = Selected.of(rows, columns, theta)
     sums = rows.sum(derivatives, objective.likelihood, curvature, theta[:, columns])
-    mean = sums.curvature.astype(theta.dtype) / sums.weight
+    mean = sums.curvature / sums.weight.astype(sums.curvature.dtype)
     if len(theta) == 1:
         return mean[0]
     lasso = penalty.ridge if penalty.lasso is None else penalty.ridge + penalty.lasso
-    return hessian(mean, Penalty(0 * lasso, lasso, penalty.free))
+    return hessian(mean, Penalty(0 * lasso, lasso, penalty.free)).astype(mean.dtype)
 
 
 def urgency(penalty: Penalty, theta: Array, gradient: Array) -> Array:
@@ -119,22 +119,23 @@ class ProximalNewton:
             return Proposal(*jax.lax.cond(fits, newton, orthant_wise))
         return Proposal(*(newton() if fits else orthant_wise()))
 
-    def working_set(self, urgencies: Array) -> Array:
+    def working_set(self, objective: Objective, urgencies: Array) -> Array:
         return most_urgent(urgencies, self.most_columns)
 
-    def hessian(self, objective: Objective, theta: Array, columns: Array) -> Array:
-        return loss_hessian(objective, theta, columns)
-
     def _newton(self, objective: Objective, point: Point, urgencies: Array) -> tuple[Array, Array]:
-        xp, theta, columns = namespace(point.theta), point.theta, self.working_set(urgencies)
-        matrix = self.hessian(objective, theta, columns)
+        xp, theta, columns = (
+            namespace(point.theta),
+            point.theta,
+            self.working_set(objective, urgencies),
+        )
+        matrix = loss_hessian(objective, theta, columns)
         ridge, lasso, free = narrowed(objective.penalty, columns)
         diagonal = xp.tile(ridge, len(theta)) + damping(matrix)
         if not objective.likelihood.is_logistic:  # it may not be concave
             factored = Factored.of((matrix + xp.diag(diagonal))[None])
             diagonal = diagonal + factored.damping / factored.scale[0] ** 2
-        flat = (each[:, columns].ravel() for each in (point.gradient, theta))
-        model = Quadratic(matrix, diagonal, *flat, xp.tile(lasso, len(theta)), free.ravel())
+        gradient, x = (each[:, columns].ravel() for each in (point.gradient, theta))
+        model = Quadratic(matrix, diagonal, gradient, x, xp.tile(lasso, len(theta)), free.ravel())
         moved = model.minimum()[0].reshape(len(theta), -1)
         if xp is np:
             target = theta.copy()
@@ -153,8 +154,8 @@ def canonical(theta: Array, penalty: Penalty) -> Array:
 
     With an even number of classes, any shift between the two middle values is as good.
     """
-    if len(theta) % 2 or penalty.lasso is None:
+    if len(penalty.free) % 2 or penalty.lasso is None:
         return theta
     xp = namespace(theta)
     is_open = (penalty.lasso > 0) & (penalty.ridge == 0) & penalty.free.all(0)
-    return theta - xp.where(is_open, xp.median(theta, axis=0), 0)[None]
+    return theta - xp.where(is_open, xp.median(theta, axis=-2), 0)[..., None, :]

@@ -27,14 +27,15 @@ class Face(NamedTuple):
         """For `hessian + diag(diagonal)`. The host leaves out what compiled code must mask."""
         if namespace(hessian, mask) is not np:
             return cls(mask, Factored.of(restrict(hessian[None], diagonal[None], mask[None])))
-        from scipy.linalg.lapack import dpotrf
+        from scipy.linalg import lapack
 
+        factor = lapack.spotrf if hessian.dtype == np.float32 else lapack.dpotrf
         inside = mask.nonzero()[0]
-        for damping in (0, 1e-6, 1e-3, 1, 1e3):
+        for damping in (0, 1e-5, 1e-3, 1, 1e3):
             matrix = hessian.take(inside, 0).take(inside, 1)
             own = matrix.ravel()[:: len(inside) + 1]
             own += diagonal[inside] + damping * abs(own)
-            lower, failed = dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+            lower, failed = factor(matrix.T, lower=True, clean=False, overwrite_a=True)
             if not failed:
                 return cls(mask, lower)
         return cls(mask, lower * np.nan)
@@ -43,12 +44,13 @@ class Face(NamedTuple):
         """H⁻¹v on the face, and zero off it."""
         if isinstance(self.factor, Factored):
             return self.factor.solve(namespace(vector).where(self.mask, vector, 0))
-        from scipy.linalg.blas import dtrsv
+        from scipy.linalg import blas
 
+        solve = blas.strsv if self.factor.dtype == np.float32 else blas.dtrsv
         result = np.zeros(len(vector))
         if len(self.factor):
-            half = dtrsv(self.factor, vector[self.mask], lower=True)
-            result[self.mask] = dtrsv(self.factor, half, lower=True, trans=True)
+            half = solve(self.factor, vector[self.mask], lower=True)
+            result[self.mask] = solve(self.factor, half, lower=True, trans=True)
         return result
 
 
@@ -71,14 +73,14 @@ class Quadratic(NamedTuple):
     lasso: Array
     free: Array
 
-    def minimum(self) -> tuple[Array, Face]:
-        """theta + d, with exact zeros, and the face that it lies on."""
+    def minimum(self, known: Face | None = None) -> tuple[Array, Face]:
+        """theta + d, with exact zeros, and the face that it lies on. `known` is one to try first."""
         xp = namespace(self.gradient)
-        mask = self._widened(self.theta, self.gradient)
+        mask = self._widened(self.theta, self.gradient) if known is None else known.mask
         # Compiled code needs a Face of the right shape to start from; the compiler drops its work.
         zero = xp.zeros_like(self.gradient[0])
         blank = None if xp is np else Factored(0 * self.hessian[None], 0 * self.theta[None], zero)
-        first = _Round(self.theta, self.gradient, mask, Face(mask, blank), zero > 0, zero)
+        first = _Round(self.theta, self.gradient, mask, known or Face(mask, blank), zero > 0, zero)
         last = repeat_while(lambda r: ~r.finished & (r.count < _MOST_ROUNDS), self._advance, first)
         return last.x, last.face
 
@@ -94,7 +96,8 @@ class Quadratic(NamedTuple):
 
     def _advance(self, state: _Round) -> _Round:
         xp, x = namespace(state.slope), state.x
-        face = Face.of(self.hessian, self.diagonal, state.mask)
+        is_known = xp is np and state.count == 0 and state.face.factor is not None
+        face = state.face if is_known else Face.of(self.hessian, self.diagonal, state.mask)
         sign = xp.where(x != 0, xp.sign(x), -xp.sign(state.slope))
         pull = state.slope + self.lasso * sign
         step = -face.solve(pull)
@@ -124,7 +127,7 @@ class Quadratic(NamedTuple):
         return select((reach <= 1).any(), projected, whole)
 
     def _times(self, moves: Array) -> Array:
-        return moves @ self.hessian + moves * self.diagonal[None]
+        return moves.astype(self.hessian.dtype) @ self.hessian + moves * self.diagonal[None]
 
 
 def damping(hessian: Array, share: float | None = None) -> Array:

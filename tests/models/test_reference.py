@@ -13,7 +13,6 @@ from sklearn import datasets
 import jaxlogit as jl
 
 ANSWERS = json.loads((Path(__file__).parent / "fixtures/r_answers.json").read_text())["cases"]
-CASES = [name for name, case in ANSWERS.items() if case["call"] == "fit"]
 
 COEFFICIENTS, LIMITS, STATISTICS = (1e-6, 1e-6), (1e-5, 1e-5), (1e-8, 1e-6)
 PROBABILITIES = (0, 1e-5)
@@ -131,7 +130,7 @@ def check_cross_validate(cv, want, data):
     check_fit(cv.fit, want["fit"])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ANSWERS)
 def test_agreement_with_r(name):
     case = ANSWERS[name]
     data, keywords = frame(case["data"]), dict(case["keywords"])
@@ -142,6 +141,7 @@ def test_agreement_with_r(name):
     if "folds" in keywords:
         keywords["folds"] = data[keywords["folds"]].to_numpy()
     warns = any(check["want"].get("warned") for check in case["checks"])
+    warns |= case["call"] == "cross_validate"  # its best penalty is at the grid's edge
     with pytest.warns(jl.FitWarning) if warns else nullcontext():
         result = getattr(jl, case["call"])(*arguments, **keywords)
     for check in case["checks"]:

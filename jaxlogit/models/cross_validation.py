@@ -1,0 +1,191 @@
+"""`cross_validate`: choose the penalty by the log loss on held-out rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxlogit.data.dataset import Dataset
+from jaxlogit.data.load import load
+from jaxlogit.engine import progress
+from jaxlogit.engine.estimate import Status
+from jaxlogit.engine.folds import counts_of, held_out, mean_losses
+from jaxlogit.engine.path import PathFinder, Solutions
+from jaxlogit.engine.problem import Problem
+from jaxlogit.engine.threads import in_shares, single_threaded_blas
+from jaxlogit.errors import warn
+from jaxlogit.inference.layout import listing
+from jaxlogit.models.fit import warn_unless_converged
+from jaxlogit.models.path import (
+    Path,
+    checked_penalties,
+    options_for_many,
+    warn_unless_all_converged,
+)
+from jaxlogit.models.result import Fit
+from jaxlogit.options import SolverOptions
+from jaxlogit.solvers.method import split_theta
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_FOLD_TOL = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    penalties: np.ndarray
+    scores: np.ndarray  # (penalties, folds): the held-out mean log loss
+    status: np.ndarray  # (penalties, folds), of Status
+    folds: tuple[Any, ...]  # their labels, sorted
+    path: Path  # on all rows
+    fit: Fit  # on all rows, at `best_penalty`
+
+    @property
+    def mean_scores(self) -> np.ndarray:
+        return _scored(self.scores).mean(axis=1)
+
+    @property
+    def standard_errors(self) -> np.ndarray:
+        """Of `mean_scores`, from the spread between folds."""
+        scores = _scored(self.scores)
+        return scores.std(axis=1) / np.sqrt(max(scores.shape[1] - 1, 1))
+
+    @property
+    def best_penalty(self) -> float:
+        """That with the lowest mean score; of equals, the largest."""
+        return float(self.penalties[_best(self.penalties, self.scores)])
+
+    @property
+    def one_se_penalty(self) -> float:
+        """The largest whose mean score is within one standard error of the best."""
+        best, means = _best(self.penalties, self.scores), self.mean_scores
+        is_near = means <= means[best] + self.standard_errors[best]
+        return float(self.penalties[is_near].max(initial=self.best_penalty))
+
+    def plot(self) -> "Figure":
+        """The mean score and its standard error at each penalty, with both choices marked."""
+        from jaxlogit.plots.path import plot_scores
+
+        choices = self.best_penalty, self.one_se_penalty
+        return plot_scores(self.penalties, self.mean_scores, self.standard_errors, *choices)
+
+    def __repr__(self) -> str:
+        best = _best(self.penalties, self.scores)
+        return (
+            f"Cross-validation of {len(self.penalties)} penalties in {len(self.folds)} folds\n"
+            f"Best penalty {self.best_penalty:.4g}: log loss {self.mean_scores[best]:.4g} ± "
+            f"{self.standard_errors[best]:.2g}, with {self.path.n_nonzero[best]} of "
+            f"{len(self.path.terms)} terms\n"
+            f"Largest penalty within one standard error: {self.one_se_penalty:.4g}"
+        )
+
+
+def cross_validate(
+    data: Any, target: Any, *, penalties: Any = 50, folds: Any = 5, **keywords: Any
+) -> CrossValidation:
+    """Score each of `penalties` (a count or the values) on held-out rows, and refit at the best.
+
+    `folds` is a count, for stratified folds drawn with `seed`, or one label for each row, as an
+    array or a column name. Scaling is learnt in each training fold. It takes the keywords of `fit`.
+
+    >>> cv = jl.cross_validate(X, y, l1_ratio=1.0)
+    >>> cv.best_penalty, cv.one_se_penalty, cv.fit.predict(X)
+    """
+    reading, model, solving = options_for_many("cross_validate", keywords)
+    if reading.distributed:
+        raise ValueError("cross_validate needs all the rows in one process: drop distributed=True.")
+    penalties = checked_penalties(penalties)
+    with (
+        jax.enable_x64(True),
+        load(data, target, reading, stream=False) as dataset,
+        progress.showing("Cross-validating"),
+    ):
+        parts = held_out(dataset, folds, solving.seed)
+        finder = PathFinder(Problem.of(dataset, model))
+        values = finder.grid(penalties) if isinstance(penalties, int) else penalties
+        whole = finder.solve(values, solving)
+        outcomes = _in_pairs(partial(_fold, finder.problem, values, solving, whole), parts)
+        scores, statuses, absent = zip(*outcomes.values(), strict=True)
+        table = np.column_stack(scores)
+        best = _best(values, table)
+        if whole.statuses[best] == Status.CONVERGED and values[best] > 0:
+            solving = replace(solving, init=split_theta(whole.thetas[best]))
+        fit = Fit.of(finder.estimate(values[best], solving))
+    path = Path.of(finder.problem, values, whole)
+    result = CrossValidation(
+        values, table, np.array(statuses, object).T, tuple(outcomes), path, fit
+    )
+    _warn(result, dict(zip(outcomes, absent, strict=True)))
+    return result
+
+
+def _in_pairs(work: Callable[[np.ndarray], Any], folds: Iterator[tuple[Any, np.ndarray]]) -> dict:
+    """Two folds at a time, so that one's passes run while the other is in Python."""
+    outcomes: dict[Any, Any] = {}
+    with single_threaded_blas():
+        while pair := list(islice(folds, 2)):
+            progress.note(f"fold {len(outcomes) + 1}")
+            for share in in_shares(lambda some: {name: work(held) for name, held in some}, pair):
+                outcomes |= share
+    return outcomes
+
+
+def _fold(
+    problem: Problem, values: np.ndarray, solving: SolverOptions, whole: Solutions, held: np.ndarray
+) -> tuple[np.ndarray, list[Status], list[Any]]:
+    """The held-out scores, the statuses, and the classes that the training rows lack."""
+    dataset, counts = problem.dataset, counts_of(problem.dataset)
+    finder = PathFinder(Problem.of(replace(dataset, counts=counts - held), problem.model))
+    if solving.tol is None and solving.solver == "auto":
+        # Held-out rows that lie far out magnify any error in the coefficients.
+        varies = finder.variance > 0
+        stretch = (problem.moments.variance[varies] / finder.variance[varies]).max(initial=1)
+        solving = replace(solving, tol=max(_FOLD_TOL / stretch, 1e-9))
+    found = finder.solve(values, solving, whole)
+    absent, is_known = _absent_classes(dataset, counts > held)
+    share = is_known * held / np.maximum(counts, 1)
+    return mean_losses(problem, share, found.thetas), found.statuses, absent
+
+
+def _absent_classes(dataset: Dataset, training: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """Their labels, and the rows that have none of them. The others' loss would be infinite."""
+    y, encoding = dataset.y, dataset.encoding
+    if len(encoding.classes) == 2:
+        members = {encoding.reference: y < 1, encoding.positive: y > 0}
+    else:
+        members = {label: y == k for k, label in enumerate(encoding.classes.tolist())}
+    absent = [label for label, rows in members.items() if not (rows & training).any()]
+    return absent, ~np.any([np.zeros_like(training), *(members[label] for label in absent)], axis=0)
+
+
+def _scored(scores: np.ndarray) -> np.ndarray:
+    """Without the folds that had no rows to score."""
+    has_rows = ~np.isnan(scores).all(axis=0)
+    return scores[:, has_rows] if has_rows.any() else scores
+
+
+def _best(penalties: np.ndarray, scores: np.ndarray) -> int:
+    return int(np.lexsort((-penalties, _scored(scores).mean(axis=1)))[0])
+
+
+def _warn(result: CrossValidation, absent: dict[Any, list[Any]]) -> None:
+    if lacking := [str(fold) for fold, classes in absent.items() if classes]:
+        labels = dict.fromkeys(str(label) for classes in absent.values() for label in classes)
+        warn(
+            f"Without fold {listing(tuple(lacking))}, the training rows lack the class "
+            f"{listing(tuple(labels))}. No penalty could predict it, so its rows are left out of "
+            "that fold's score. Merge rare classes, or choose other folds."
+        )
+    penalties, best = result.penalties, result.best_penalty
+    warn_unless_all_converged(penalties, result.status, "fits of the folds")
+    warn_unless_converged(result.fit)
+    if len(set(penalties)) > 1 and best > 0 and best in (penalties.min(), penalties.max()):
+        side, remedy = "smallest", "Try smaller penalties."
+        if best == penalties.max():
+            side, remedy = "largest", "Try larger penalties; or the terms may predict nothing."
+        warn(f"The best penalty, {best:.3g}, is at the edge of the grid: the {side}. {remedy}")

@@ -1,0 +1,128 @@
+"""`path`: one model at many penalties."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxlogit.data.load import load
+from jaxlogit.engine import progress
+from jaxlogit.engine.estimate import Status
+from jaxlogit.engine.path import PathFinder, Solutions
+from jaxlogit.engine.problem import Problem
+from jaxlogit.errors import warn
+from jaxlogit.options import (
+    DataOptions,
+    ModelOptions,
+    SolverOptions,
+    check_number,
+    split_keywords,
+)
+from jaxlogit.solvers.method import split_theta
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_PENALTIES = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Each array has one entry for each penalty, in the order that they were given."""
+
+    penalties: np.ndarray
+    coef: np.ndarray  # (m, d), or (m, K, d), in the data's units
+    intercept: np.ndarray  # (m,), or (m, K)
+    status: np.ndarray  # of Status
+    steps: np.ndarray
+    terms: tuple[str, ...]
+    classes: np.ndarray
+    deviations: np.ndarray  # (d,): each column's weighted standard deviation
+
+    @classmethod
+    def of(cls, problem: Problem, penalties: np.ndarray, found: Solutions) -> "Path":
+        encoding, status = problem.dataset.encoding, np.array(found.statuses, object)
+        deviations = np.sqrt(problem.moments.variance[1:])
+        coef, intercept = split_theta(found.thetas)
+        terms, classes = encoding.terms, encoding.classes.copy()
+        return cls(penalties, coef, intercept, status, found.steps, terms, classes, deviations)
+
+    @property
+    def n_nonzero(self) -> np.ndarray:
+        """How many terms are in the model, for any class."""
+        return (self.coef if self.coef.ndim == 2 else self.coef.any(axis=1)).astype(bool).sum(1)
+
+    def plot(self, mark: float | None = None) -> "Figure":
+        """The coefficients, times their columns' deviations, with a line at the penalty `mark`."""
+        from jaxlogit.plots.path import plot_path
+
+        standardised = self.coef * self.deviations
+        return plot_path(self.penalties, standardised, self.terms, self.classes, mark)
+
+    def __repr__(self) -> str:
+        counts = self.n_nonzero
+        return (
+            f"<Path of {len(self.penalties)} penalties, {self.penalties.max():.3g} to "
+            f"{self.penalties.min():.3g}: {counts.min()} to {counts.max()} of "
+            f"{len(self.terms)} terms, {tally(self.status)}>"
+        )
+
+
+def path(data: Any, target: Any, *, penalties: Any = 50, **keywords: Any) -> Path:
+    """Fit at each of `penalties`: the values, or a count to spread over the useful range.
+
+    It takes the keywords of `fit`, so `l1_ratio=1` gives the lasso's path, and the default a ridge's.
+
+    >>> path = jl.path(X, y, penalties=50, l1_ratio=1.0)
+    >>> path.penalties, path.coef, path.plot()
+    """
+    reading, model, solving = options_for_many("path", keywords)
+    penalties = checked_penalties(penalties)
+    with jax.enable_x64(True), load(data, target, reading) as dataset, progress.showing("Fitting"):
+        finder = PathFinder(Problem.of(dataset, model))
+        values = finder.grid(penalties) if isinstance(penalties, int) else penalties
+        result = Path.of(finder.problem, values, finder.solve(values, solving))
+    warn_unless_all_converged(result.penalties, result.status, "fits of the path")
+    return result
+
+
+def options_for_many(name: str, keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+    if "penalty" in keywords:
+        raise ValueError(f"{name} takes penalties, a count or a list of values, and no penalty.")
+    options = split_keywords(keywords, DataOptions, ModelOptions, SolverOptions)
+    for keyword in ("firth", "trace"):
+        if keywords.get(keyword):
+            raise ValueError(f"{name} cannot take {keyword}=True. Use fit for that.")
+    return options
+
+
+def checked_penalties(penalties: Any) -> int | np.ndarray:
+    if np.isscalar(penalties) or getattr(penalties, "shape", None) == ():
+        name = "penalties, unless it is a list of values,"
+        check_number(name, penalties, least=1, most=MOST_PENALTIES, whole=True)
+        return int(penalties)  # type: ignore[arg-type]
+    problem = f"penalties must be a count, or 1 to {MOST_PENALTIES:,} finite numbers of at least 0."
+    try:
+        values = np.array(penalties, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(problem) from None
+    is_list = values.ndim == 1 and 0 < len(values) <= MOST_PENALTIES
+    if not (is_list and np.isfinite(values).all() and values.min() >= 0):
+        raise ValueError(problem)
+    return values
+
+
+def tally(statuses: np.ndarray) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(statuses.ravel()).items())
+
+
+def warn_unless_all_converged(penalties: np.ndarray, statuses: np.ndarray, what: str) -> None:
+    if (failed := statuses != Status.CONVERGED).any():
+        where = penalties[failed.reshape(len(penalties), -1).any(axis=1)]
+        warn(
+            f"Of the {statuses.size} {what}, some did not converge ({tally(statuses[failed])}), at "
+            f"penalties from {where.max():.3g} down. A single fit there names the cause."
+        )

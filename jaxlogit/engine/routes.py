@@ -65,20 +65,23 @@ def run_newton(
 def _is_small(objective: Objective, source: Source) -> bool:
     n, d = source.n_rows, source.n_columns
     is_cheap = n * objective.penalty.free.size**2 <= _SMALL_WORK
-    return is_cheap and n * max(d, 1) <= _SMALL_CELLS and not source.streamed
+    return is_cheap and n * max(d, 1) <= _SMALL_CELLS
 
 
 def _run_small(
     objective: Objective, source: Source, stopping: Stopping, theta: np.ndarray | None
 ) -> tuple[Run, bool]:
     shape = objective.penalty.free.shape
+    theta = np.zeros(shape) if theta is None else theta
+    if source.streamed:  # the same steps from the host, so that the result is the same
+        return run_on_host(Newton(), objective, stopping, objective.evaluate(theta, EXACT)), False
     packed = np.asarray(
         _newton_and_proof(
             objective.likelihood,
             source.single_window(_SMALL_CELLS),
             objective.penalty,
             np.array(stopping, np.float64),
-            np.zeros(shape) if theta is None else theta,
+            theta,
         )
     )
     value, residual, weight, code, steps, proved = packed[:6]

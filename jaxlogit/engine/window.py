@@ -25,6 +25,7 @@ _BLOCK_CELLS = 2**17
 # A binary gradient has only matrix-vector products, which are quickest in the first-level cache.
 # Older compilers spend more on each turn of a loop than that saves.
 _LIGHT_ROWS = 32 if jax.__version_info__ >= (0, 12) else 256
+_LIGHT_COLUMN_ROWS = 128  # each column is a read of its own, which must not be too short
 
 
 @jax.tree_util.register_dataclass
@@ -43,8 +44,10 @@ class Window:
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
         n_rows, first_cell, column_step, stride, skip = self.span
         d = len(self.frame.centre)
+        size = window_rows(d)
         is_light = function is derivatives and args[0].is_binary and args[1] is None
-        size = _LIGHT_ROWS if is_light and jax.default_backend() == "cpu" else window_rows(d)
+        if is_light and jax.default_backend() == "cpu":
+            size = _LIGHT_COLUMN_ROWS if self.column_major else _LIGHT_ROWS
 
         def read(start: Array) -> Rows:
             def cut(array: Array, at: Array = start, length: int = size) -> Array:
@@ -58,7 +61,12 @@ class Window:
             weight = jnp.ones(size) if self.weight is None else cut(self.weight)
             offset = None if self.offset is None else cut(self.offset)[:, None]
             # Unless stopped, XLA fuses this copy into each product, which then does not vectorise.
-            X = lax.optimization_barrier(self.frame.apply(X))
+            X = self.frame.apply(X)
+            X = (
+                lax.optimization_barrier(X.T).T
+                if self.column_major
+                else lax.optimization_barrier(X)
+            )
             return Rows(X, cut(self.y), weight, offset)
 
         return sum_blocks(function, args, read, n_rows, size, stride, skip, window_rows(d) // size)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import autodiff
 import fits
+import paths
 import publish
 from harness import measure
 
-JOBS = fits.JOBS | autodiff.JOBS
+JOBS = fits.JOBS | paths.JOBS | autodiff.JOBS
 RESULTS = Path(__file__).with_name("results.json")
 
 

@@ -15,6 +15,7 @@ from jaxlogit.cli.startup import quick_imports
 from jaxlogit.options import check_number
 
 if TYPE_CHECKING:
+    from jaxlogit.models.cross_validation import CrossValidation
     from jaxlogit.models.result import Fit
 
 _PICTURES = (".png", ".svg", ".pdf")
@@ -81,6 +82,39 @@ class Inference:
         return found
 
 
+@section("With --penalty cv")
+@dataclass(frozen=True)
+class Tuning:
+    """
+    Parameters
+    ----------
+    folds
+        A number of stratified folds, by default 5, or a column of fold labels.
+    penalties
+        The penalties to try. By default, 50 that span the useful range.
+    plot_cv
+        Draw the held-out log loss at each penalty to a PNG, SVG or PDF file.
+    plot_path
+        Draw the coefficients at each penalty to a PNG, SVG or PDF file.
+    """
+
+    folds: Text = None
+    penalties: flags.Numbers = None
+    plot_cv: Path | None = None
+    plot_path: Path | None = None
+
+    def check(self, penalty: Any) -> None:
+        if penalty != "cv" and (names := list(given(self))):
+            raise ValueError(f"--{names[0].replace('_', '-')} needs --penalty cv.")
+
+    def run(self, files: list[str], target: str, keywords: dict[str, Any]) -> "CrossValidation":
+        from jaxlogit.models.cross_validation import cross_validate
+
+        folds = int(self.folds) if self.folds and self.folds.isdecimal() else self.folds
+        own = given(folds=folds, penalties=self.penalties)
+        return cross_validate(files, target, **given(**keywords | {"penalty": None}), **own)
+
+
 @section("Decisions")
 @dataclass(frozen=True)
 class Decisions:
@@ -145,6 +179,7 @@ def fit(
     reading: flags.Reading | None = None,
     model: flags.Model | None = None,
     solver: flags.Solver | None = None,
+    tuning: Tuning | None = None,
     inference: Inference | None = None,
     decisions: Decisions | None = None,
     job: Cluster | None = None,
@@ -175,7 +210,10 @@ def fit(
     inference, decisions, job = inference or Inference(), decisions or Decisions(), job or Cluster()
     keywords = given(rows, reading, model, solver, distributed=job.is_on)
     pictures = {"--plot": inference.plot, "--plot-curves": decisions.plot_curves}
+    tuning, cv = tuning or Tuning(), None
+    pictures |= {"--plot-cv": tuning.plot_cv, "--plot-path": tuning.plot_path}
     with speaking_of_flags():
+        tuning.check(keywords.get("penalty"))
         inference.check(job.is_on)
         for flag, path in pictures.items():
             if path is not None and path.suffix.lower() not in _PICTURES:
@@ -190,17 +228,24 @@ def fit(
                 check_outputs({"--save": save, **pictures}, files + held_out)
             files = files if gather is None else own_share(files, peers)
 
-        fitted = fit_with(files, target, keywords, stream=not inference.needing_rows)
+        if keywords.get("penalty") == "cv":
+            cv = tuning.run(files, target, keywords)
+        fitted = cv.fit if cv else fit_with(files, target, keywords, not inference.needing_rows)
         with Peers(gather):  # the others stay until the results are safe
             if reports:
                 results = inference.results(fitted, keywords.get("seed"))
                 results |= decisions.results(fitted)
+                results |= given(cross_validation=cv and (cv.to_dict() if json else cv))
                 if save is not None:
                     fitted.save(save)
                 if inference.plot is not None:
                     _save_figure(fitted.plot(results["summary"]), inference.plot)
                 if decisions.plot_curves is not None:
                     _save_figure(results["evaluation"].plot(), decisions.plot_curves)
+                if cv and tuning.plot_cv:
+                    _save_figure(cv.plot(), tuning.plot_cv)
+                if cv and tuning.plot_path:
+                    _save_figure(cv.path.plot(cv.best_penalty), tuning.plot_path)
     if reports:
         print(as_json(fitted, results) if json else as_text(results))
     return 0 if fitted.status in ("converged", "separated") else 1

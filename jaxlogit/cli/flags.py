@@ -94,7 +94,7 @@ class Model:
     Parameters
     ----------
     penalty
-        The strength of the penalty. By default there is none.
+        The strength of the penalty. By default there is none. With cv, cross-validation picks it.
     l1_ratio
         From 0 for ridge, the default, to 1 for the lasso.
     penalty_factor
@@ -107,7 +107,7 @@ class Model:
         zero_one, plus_minus or multinomial. By default the labels decide.
     """
 
-    penalty: float | None = None
+    penalty: float | Literal["cv"] | None = None
     l1_ratio: float | None = None
     penalty_factor: Numbers = None
     standardize: bool | None = None
@@ -134,7 +134,7 @@ class Solver:
     batch_size
         Rows in each minibatch of the gradient solver.
     seed
-        For minibatches and the bootstrap. By default 0.
+        For minibatches, folds and the bootstrap. By default 0.
     stop_early
         Whether to stop on convergence, which is the default, or to make every step.
     """

@@ -75,13 +75,21 @@ def estimate(problem: Problem, options: SolverOptions) -> Estimate:
     at_risk = needs_proof(objective.penalty)
     is_default = options.solver == "auto" and not options.trace and options.stop_early
     is_default &= options.max_steps is None
-    run, proved = _run(problem, objective, source, options, method, at_risk and is_default)
+    cautious = at_risk and is_default and source.n_columns <= _MOST_UNPENALISED
+    run, proved = _run(problem, objective, source, options, method, cautious)
     proved &= run.code != Code.RUNNING
     if not np.isfinite(run.point.value + run.point.gradient.sum()):
         problem.refuse_non_finite()
     if at_risk and not proved and run.code not in (Code.RUNNING, Code.DIVERGED):
         proved = is_regular(objective, source, run.point)
-    if proved or not at_risk or run.code == Code.DIVERGED:
+    is_too_wide = at_risk and not proved and source.n_columns > _MOST_UNPENALISED
+    if is_too_wide and run.code == Code.CONVERGED:
+        raise DataError(
+            "The terms with a penalty_factor of 0 seem collinear or separated, and among more than "
+            f"{_MOST_UNPENALISED:,} terms that cannot be diagnosed. Fit them alone to see which, "
+            "or give them a small penalty_factor."
+        )
+    if proved or not at_risk or is_too_wide or run.code == Code.DIVERGED:
         none = np.zeros(problem.shape, int)
         return Estimate(problem, objective, source, run, none[0] != 0, none)
 

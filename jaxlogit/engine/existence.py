@@ -17,10 +17,12 @@ from jaxlogit.core.arrays import Array, cholesky, namespace, solve_triangular
 from jaxlogit.core.derivatives import EXACT, assemble, curvature_sums, over_rows
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
-from jaxlogit.core.rows import Rows
+from jaxlogit.core.rows import Rows, Summable
 from jaxlogit.engine.source import Source
 from jaxlogit.solvers.metric import restrict
+from jaxlogit.solvers.proximal import Selected, narrowed
 
+_WIDE = 256
 _SAFE_PIVOT = 1e-9
 _SAMPLE_ROWS_PER_COEFFICIENT = 8
 _LEAST_SAMPLE_ROWS = 4096
@@ -36,12 +38,22 @@ def unpenalised(penalty: Penalty) -> Array:
 
 def is_regular(objective: Objective, source: Source, point: Point) -> bool:
     """Try the proof on a sample, and then on all rows."""
-    rows = max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEFFICIENT * point.theta.size)
-    stride = source.n_rows // rows
-    with np.errstate(all="ignore"):
-        if stride > 1 and proves_regular(replace(objective, rows=source.sample(stride)), point):
-            return True
-        return bool(proves_regular(objective, point))
+    penalty, theta = objective.penalty, point.theta
+    columns = np.arange(theta.shape[1])
+    if len(columns) > _WIDE:  # penalised columns take no part, and may be too many for a matrix
+        columns = np.flatnonzero(penalty.unpenalised)
+        point = point._replace(theta=theta[:, columns], gradient=point.gradient[:, columns])
+        objective = replace(objective, penalty=narrowed(penalty, columns))
+
+    def proves(rows: Summable) -> bool:
+        rows = Selected.of(rows, columns, theta) if len(columns) < theta.shape[1] else rows
+        with np.errstate(all="ignore"):
+            return bool(proves_regular(replace(objective, rows=rows), point))
+
+    stride = source.n_rows // max(
+        _LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEFFICIENT * point.theta.size
+    )
+    return (stride > 1 and proves(source.sample(stride))) or proves(objective.rows)
 
 
 def proves_regular(objective: Objective, point: Point) -> Array:

@@ -31,6 +31,8 @@ def held_out(dataset: Dataset, folds: Any, seed: int) -> Iterator[tuple[Any, np.
     """Each fold's label, and how many copies of each row it holds out."""
     counts = counts_of(dataset)
     if isinstance(folds, str) or not (np.isscalar(folds) or folds is None):
+        if isinstance(folds, str):
+            check_folds_are_no_term(dataset, folds)
         return _labelled(counts, row_column(dataset, folds, "folds"))
     check_number("folds", folds, least=2, most=MOST_FOLDS, whole=True)
     if (n_folds := int(folds)) > counts.sum():  # type: ignore[arg-type]
@@ -39,6 +41,15 @@ def held_out(dataset: Dataset, folds: Any, seed: int) -> Iterator[tuple[Any, np.
     if counts.sum() > len(counts) + _MOST_COPIES:
         return enumerate(_drawn(counts, n_folds, rng))
     return enumerate(_dealt(counts, np.rint(dataset.y).astype(np.int16), n_folds, rng))
+
+
+def check_folds_are_no_term(dataset: Dataset, name: str) -> None:
+    key = name.casefold()
+    if any(term.casefold().split("[")[0].strip("`") == key for term in dataset.encoding.terms):
+        raise DataError(
+            f"The column {name!r} holds the folds, but is also a term of the model. Leave it out "
+            f'with a formula, such as "y ~ . - {name}".'
+        )
 
 
 def _labelled(counts: np.ndarray, labels: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:

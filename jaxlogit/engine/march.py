@@ -44,7 +44,7 @@ class Track:
         return self.thetas[sound[-1]] if len(sound) else self.start
 
     def guesses(self, batch: np.ndarray) -> np.ndarray:
-        """The last move, continued. It fades if it has been fading, as when theta is linear in λ."""
+        """The last move, continued. It fades if it has been fading, as it does near λ = 0."""
         known = np.flatnonzero(self.codes[: batch[0]] == Code.CONVERGED)[-3:]
         if len(known) == 0:
             fresh = self.start[None] if self.guide is None else self.guide[batch]

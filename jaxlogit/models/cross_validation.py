@@ -74,6 +74,15 @@ class CrossValidation:
         choices = self.best_penalty, self.one_se_penalty
         return plot_scores(self.penalties, self.mean_scores, self.standard_errors, *choices)
 
+    def to_dict(self) -> dict[str, Any]:
+        """In plain values, for JSON."""
+        arrays = ("penalties", "scores", "mean_scores", "standard_errors")
+        return {
+            "best_penalty": self.best_penalty,
+            "one_se_penalty": self.one_se_penalty,
+            **{name: getattr(self, name).tolist() for name in arrays},
+        }
+
     def __repr__(self) -> str:
         best = _best(self.penalties, self.scores)
         return (
@@ -97,11 +106,10 @@ def cross_validate(
     >>> cv.best_penalty, cv.one_se_penalty, cv.fit.predict(X)
     """
     reading, model, solving = options_for_many("cross_validate", keywords)
-    if reading.distributed:
-        raise ValueError("cross_validate needs all the rows in one process: drop distributed=True.")
     penalties = checked_penalties(penalties)
     with (
         jax.enable_x64(True),
+        jax.set_mesh(None),
         load(data, target, reading, stream=False) as dataset,
         progress.showing("Cross-validating"),
     ):

@@ -74,14 +74,19 @@ class Path:
 def path(data: Any, target: Any, *, penalties: Any = 50, **keywords: Any) -> Path:
     """Fit at each of `penalties`: the values, or a count to spread over the useful range.
 
-    It takes the keywords of `fit`, so `l1_ratio=1` gives the lasso's path, and the default a ridge's.
+    It takes the keywords of `fit`: the default is a ridge, and `l1_ratio=1` the lasso.
 
     >>> path = jl.path(X, y, penalties=50, l1_ratio=1.0)
     >>> path.penalties, path.coef, path.plot()
     """
     reading, model, solving = options_for_many("path", keywords)
     penalties = checked_penalties(penalties)
-    with jax.enable_x64(True), load(data, target, reading) as dataset, progress.showing("Fitting"):
+    with (
+        jax.enable_x64(True),
+        jax.set_mesh(None),
+        load(data, target, reading) as dataset,
+        progress.showing("Fitting"),
+    ):
         finder = PathFinder(Problem.of(dataset, model))
         values = finder.grid(penalties) if isinstance(penalties, int) else penalties
         result = Path.of(finder.problem, values, finder.solve(values, solving))

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxlogit.data.dataset import row_column
+from jaxlogit.engine.folds import check_folds_are_no_term
 from jaxlogit.inference.table import Table
+from jaxlogit.models.cross_validation import CrossValidation, cross_validate
 from jaxlogit.models.result import Fit
 from jaxlogit.runner.plan import Case, Plan
 from jaxlogit.runner.samples import Sample
@@ -17,23 +19,28 @@ _MOST_PLOTTED_TERMS = 60
 
 @dataclass(frozen=True)
 class Analysis:
-    name: str  # of the method of Fit
+    name: str  # of the section
     settings: dict[str, Any]
-    result: Any  # what that method returned
+    result: Any  # what the function or method of that name returned
     fit: Fit
 
     def to_json(self) -> dict[str, Any]:
         found = self.result
         if isinstance(found, Table):
             found = {"table": found.table, "notes": found.notes, **getattr(found, "stats", {})}
+        elif isinstance(found, CrossValidation):
+            found = found.to_dict()
         return {"name": self.name, "settings": self.settings, **found}
 
-    def plot(self) -> Any:
-        """A figure, or None for a table with no terms or too many to read."""
-        if not isinstance(self.result, Table):
-            return self.result.plot()
-        is_legible = self.fit.terms and len(self.result.table) <= _MOST_PLOTTED_TERMS
-        return self.fit.plot(self.result) if is_legible else None
+    def plots(self) -> list[Any]:
+        """A table with no terms, or too many to read, has no figure."""
+        found = self.result
+        if isinstance(found, CrossValidation):
+            return [found.plot(), found.path.plot(found.best_penalty)]
+        if not isinstance(found, Table):
+            return [found.plot()]
+        is_legible = self.fit.terms and len(found.table) <= _MOST_PLOTTED_TERMS
+        return [self.fit.plot(found)] if is_legible else []
 
 
 def check_analyses(plan: Plan) -> None:
@@ -50,8 +57,12 @@ def check_analyses(plan: Plan) -> None:
 def analyse(plan: Plan, case: Case, sample: Sample) -> list[Analysis]:
     if not plan.config.analyses:
         return []
-    fit, analyses = fit_sample(sample, case.model), []
-    for name, section in plan.config.analyses.items():
+    sections, analyses = dict(plan.config.analyses), []
+    if tuning := sections.pop("cross_validate", None):
+        cv = _cross_validate(sample, case, **tuning.model_dump())
+        analyses.append(Analysis("cross_validate", case.settings, cv, cv.fit))
+    fit = analyses[0].fit if analyses else fit_sample(sample, case.model)
+    for name, section in sections.items():
         keywords, arguments = section.model_dump(exclude_none=True), []
         if "cluster" in keywords and case.data.scale:  # scaled rows hold only the terms
             cluster = row_column(sample.whole, keywords["cluster"], "cluster")
@@ -62,3 +73,12 @@ def analyse(plan: Plan, case: Case, sample: Sample) -> list[Analysis]:
             Analysis(name, case.settings, getattr(fit, name)(*arguments, **keywords), fit)
         )
     return analyses
+
+
+def _cross_validate(sample: Sample, case: Case, folds: Any, **keywords: Any) -> CrossValidation:
+    if isinstance(folds, str) and case.data.scale:
+        check_folds_are_no_term(sample.whole, folds)
+        folds = row_column(sample.whole, folds, "folds")[sample.training_rows]
+    keywords |= sample.train.keywords | vars(case.model)
+    del keywords["penalty"]
+    return cross_validate(sample.train.data, sample.train.target, folds=folds, **keywords)

@@ -17,6 +17,7 @@ from jaxlogit.text import printable
 
 _MOST_ROWS = 200
 _HEADINGS = {
+    "cross_validate": "Cross-validation",
     "summary": "Coefficients",
     "margins": "Average marginal effects",
     "bootstrap": "Bootstrap",
@@ -41,7 +42,7 @@ def write_report(experiment: Experiment, folder: Folder) -> None:
             "heading": _HEADINGS[each.name],
             "settings": describe(each.settings),
             "text": str(each.result),
-            "image": (figure := each.plot()) and embed(figure),
+            "images": list(map(embed, each.plots())),
         }
         for each in experiment.analyses
     ]

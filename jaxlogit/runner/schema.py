@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from jaxlogit.errors import suggest
 from jaxlogit.models.decisions import check_goal
 from jaxlogit.models.grid import MOST_MEMBERS
+from jaxlogit.models.path import checked_penalties
 from jaxlogit.options import DataOptions, ModelOptions, SolverOptions
 
 Scalar = bool | int | float | str
@@ -229,6 +230,17 @@ class Threshold(Section):
         return self
 
 
+class CrossValidate(Section):
+    penalties: int | list[float] = 50
+    folds: Annotated[int, Field(ge=2)] | str = 5
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        checked_penalties(self.penalties)
+        return self
+
+
 class Config(Section):
     title: str = ""
     description: str = ""
@@ -243,6 +255,7 @@ class Config(Section):
     solvers: dict[str, Solver] = {}
     expect: list[Expect] = []
     figure: list[Figure] = []
+    cross_validate: CrossValidate | None = None
     summary: Summary | None = None
     margins: Margins | None = None
     bootstrap: Bootstrap | None = None
@@ -260,7 +273,7 @@ class Config(Section):
     @property
     def analyses(self) -> dict[str, Section]:
         """The methods to call on each default fit. One lone fit gets its summary unasked."""
-        names = ("summary", "margins", "bootstrap", "evaluate", "threshold")
+        names = ("cross_validate", "summary", "margins", "bootstrap", "evaluate", "threshold")
         asked = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         is_lone = not (self.solvers or self.grid or self.data.is_simulation)
         return asked or ({"summary": Summary()} if is_lone else {})

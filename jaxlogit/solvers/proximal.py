@@ -69,7 +69,12 @@ def loss_hessian(
     if len(theta) == 1:
         return mean[0]
     lasso = penalty.ridge if penalty.lasso is None else penalty.ridge + penalty.lasso
-    return hessian(mean, Penalty(0 * lasso, lasso, penalty.free)).astype(mean.dtype)
+    # Shifting all classes is of no use under a ridge, nor where the lasso's pulls cancel.
+    signs = namespace(theta).sign(theta[:, columns])
+    centred = penalty.lasso is None or (signs.sum(0) == 0) & (signs != 0).all(0) & (
+        penalty.ridge == 0
+    )
+    return hessian(mean, Penalty(0 * lasso, lasso, penalty.free), centred).astype(mean.dtype)
 
 
 def urgency(penalty: Penalty, theta: Array, gradient: Array) -> Array:
@@ -150,12 +155,19 @@ class ProximalNewton:
 
 
 def canonical(theta: Array, penalty: Penalty) -> Array:
-    """One choice among multinomial optima: a lasso alone leaves each column's median at zero.
+    """Shift all classes of each column to where its lasso and ridge terms are least.
 
-    With an even number of classes, any shift between the two middle values is as good.
+    No probability changes, so a solver sees little or nothing of this direction. A lasso alone
+    puts the median at zero: for an even number of classes, that is one choice among equals.
     """
-    if len(penalty.free) % 2 or penalty.lasso is None:
+    n_scores, (ridge, lasso, free) = len(penalty.free), penalty
+    if n_scores == 1 or lasso is None:
         return theta
     xp = namespace(theta)
-    is_open = (penalty.lasso > 0) & (penalty.ridge == 0) & penalty.free.all(0)
-    return theta - xp.where(is_open, xp.median(theta, axis=-2), 0)[..., None, :]
+    # The minimum lies at a kink, or where the slope between two kinks is zero.
+    balance = xp.asarray(np.linspace(-1, 1, n_scores + 1)[:, None], theta.dtype)
+    pull = balance * (lasso / xp.where(ridge > 0, ridge, 1))[None]
+    levels = theta.mean(-2, keepdims=True) + pull.reshape((1,) * (theta.ndim - 2) + pull.shape)
+    mixed = xp.sort(xp.concatenate([theta, levels], axis=-2), axis=-2)[..., n_scores, :]
+    shift = xp.where(ridge > 0, mixed, xp.median(theta, axis=-2))
+    return theta - xp.where((lasso > 0) & free.all(0), shift, 0)[..., None, :]

@@ -74,7 +74,7 @@ class Quadratic(NamedTuple):
     free: Array
 
     def minimum(self, known: Face | None = None) -> tuple[Array, Face]:
-        """theta + d, with exact zeros, and the face that it lies on. `known` is one to try first."""
+        """theta + d, with exact zeros, and its face. `known` is a face to try first."""
         xp = namespace(self.gradient)
         mask = self._widened(self.theta, self.gradient) if known is None else known.mask
         # Compiled code needs a Face of the right shape to start from; the compiler drops its work.

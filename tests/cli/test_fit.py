@@ -139,3 +139,15 @@ def test_a_real_process_prints_only_json_and_imports_nothing_slow(tmp_path):
     imported = set(pd.Series(done.stderr.splitlines()).str.split("|").str[-1].str.strip())
     assert "pandas" in imported
     assert not imported & {"optax", "sklearn", "scipy.stats", "matplotlib"}
+
+
+@pytest.mark.filterwarnings("ignore:The best penalty:jaxlogit.errors.FitWarning")
+def test_cross_validation_picks_the_penalty(capsys):
+    flags = ["--penalty", "cv", "--folds", 3, "--penalties", 1, 0.1, 0.01, "--plot-path", "p.png"]
+    result, _ = fitted(capsys, "study.csv", "cured", *flags)
+    cv = jl.cross_validate("study.csv", "cured", folds=3, penalties=[1, 0.1, 0.01])
+    assert result["cross_validation"]["best_penalty"] == cv.best_penalty
+    np.testing.assert_allclose(column(result, "estimate")[1:], cv.fit.coef)
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+    code, _, err = command(capsys, "fit", "study.csv", "cured", "--folds", 3)
+    assert (code, "--folds needs --penalty cv" in err) == (2, True)

@@ -164,3 +164,14 @@ def test_gradient_descent_turns_unstable_at_two_over_the_curvature(seeds, tmp_pa
     assert done.runs.status.tolist() == ["converged"] * seeds + ["diverged"] * seeds
     assert done.traces[done.traces.step == 0].gap.between(1e-11, 1e-8).all()
     assert (done.runs.rate_times_bound > done.runs.learning_rate).all()
+
+
+def test_cross_validation_is_reported_and_its_fit_is_the_one_summarised(tmp_path):
+    data = DRAWN | {"signal": 4.0}
+    jl.run({"data": data, "cross_validate": {"penalties": 12}, "summary": {}}, out=tmp_path)
+    tuning, summary = strict_json(tmp_path / "results.json")["analyses"]
+    rows = make_sample(Data(**data), 0).whole
+    cv = jl.cross_validate(rows.X, rows.y, penalties=12)
+    np.testing.assert_allclose(tuning["scores"], cv.scores)
+    np.testing.assert_allclose([row["estimate"] for row in summary["table"]][1:], cv.fit.coef)
+    assert (tmp_path / "report.html").read_text("utf-8").count('alt="Cross-validation"') == 2

@@ -1,11 +1,11 @@
-"""Files that a command writes: checked before the work, and written whole or not at all."""
+"""Files that a command writes: checked before the work starts."""
 
 import os
 import tempfile
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from jaxlogit.writing import replacing as replacing
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[str | Path]) -> None:
@@ -30,18 +30,3 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[str | Pat
                 f"{flag} {path} cannot be written: {error.strerror}. "
                 "Give a file in a folder that exists and that you may write to."
             ) from error
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the file's place, and its permissions, only if the block succeeds."""
-    target = path.resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        yield draft
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from jaxlogit.cli.flags import Reading, Text, given, speaking_of_flags
-from jaxlogit.cli.output import check_outputs, replacing
+from jaxlogit.cli.output import check_outputs
 from jaxlogit.cli.startup import quick_imports
 from jaxlogit.text import printable, spreadsheet_safe
+from jaxlogit.writing import replacing
 
 if TYPE_CHECKING:
     from jaxlogit.data.dataset import Design

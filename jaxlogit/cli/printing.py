@@ -1,17 +1,15 @@
 """What `jaxlogit fit` prints: its results as text, or as one JSON object."""
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-
-import pandas as pd
 
 from jaxlogit.cli.flags import as_flags
 from jaxlogit.data.labels import as_list
 from jaxlogit.inference.table import Table
 from jaxlogit.models.result import Fit
+from jaxlogit.writing import strict_json
 
 _FACTS = ("status", "positive", "reference", "n_rows", "n_dropped", "loglik", "steps")
 
@@ -35,25 +33,14 @@ def as_json(fitted: Fit, results: Mapping[str, Any]) -> str:
         **{name: getattr(fitted, name) for name in (*_FACTS, "aliased", "separated")},
         "classes": as_list(fitted.classes),
         "stats": summary.stats,
-        **_strict(summary),
-        **extras,
+        **_parts(summary),
+        **{key: _parts(each) if isinstance(each, Table) else each for key, each in extras.items()},
     }
-    return json.dumps(_strict(content), indent=2, allow_nan=False, default=str)
+    return json.dumps(strict_json(content), indent=2, allow_nan=False)
 
 
-def _strict(value: Any) -> Any:
-    """Plain values, with null for NaN and text for the infinities, which JSON lacks."""
-    if isinstance(value, Table):
-        value = {"heading": value.heading, "table": value.table, "notes": _notes(value)}
-    if isinstance(value, pd.DataFrame):
-        value = value.to_dict("records")
-    if isinstance(value, Mapping):
-        return {key: _strict(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_strict, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else "Inf" if value > 0 else "-Inf"
-    return value
+def _parts(table: Table) -> dict[str, Any]:
+    return {"heading": table.heading, "table": table.table, "notes": _notes(table)}
 
 
 def _notes(table: Table) -> tuple[str, ...]:

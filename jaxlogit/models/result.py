@@ -44,6 +44,7 @@ class Fit(Decisions):
     likelihood: Likelihood
     theta: np.ndarray  # (K, 1 + d), the intercept first; K is 1 if binary
     loglik: float
+    objective: float  # the minimised mean loss plus the penalty; Firth's is left out
     n_rows: int
     n_dropped: int
     steps: int
@@ -68,6 +69,7 @@ class Fit(Decisions):
             likelihood=problem.likelihood,
             theta=estimate.theta,
             loglik=log_likelihood(estimate),
+            objective=float(run.point.value),
             n_rows=estimate.source.n_rows,
             n_dropped=dataset.n_dropped,
             steps=run.steps,

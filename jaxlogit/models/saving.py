@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import math
 import os
-import uuid
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -21,6 +19,7 @@ from jaxlogit.inference.statistics import NAMES
 from jaxlogit.inference.summary import Summary
 from jaxlogit.inference.table import NUMBERS
 from jaxlogit.options import ModelOptions
+from jaxlogit.writing import replacing, strict_json
 
 if TYPE_CHECKING:
     from jaxlogit.models.result import Fit
@@ -31,6 +30,11 @@ _COUNTS = ("n_rows", "n_dropped", "steps")
 
 
 def save(fit: "Fit", summary: Summary, path: str | os.PathLike[str]) -> None:
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+        raise ValueError(
+            f"Cannot save to {os.fspath(path)!r}: give a file in a folder that exists."
+        )
     model = {field.name: getattr(fit.model, field.name) for field in fields(fit.model)}
     if callable(fit.model.likelihood):
         model["likelihood"] = {
@@ -42,25 +46,28 @@ def save(fit: "Fit", summary: Summary, path: str | os.PathLike[str]) -> None:
     columns = dict(summary.columns)
     if "class" in columns:
         columns["class"] = list(map(as_list(fit.classes).index, columns["class"]))
-    content = _strict(
+    content = strict_json(
         {
             "format": FORMAT,
             "version": VERSION,
             "model": model,
             "encoding": fit.encoding.to_json(),
             "coefficients": fit.theta,
-            **{name: getattr(fit, name) for name in ("status", "loglik", *_COUNTS)},
+            **{name: getattr(fit, name) for name in ("status", "loglik", "objective", *_COUNTS)},
             "aliased": fit.aliased,
             "separated": fit.separated,
             "summary": vars(summary) | {"columns": columns},
-        }
+        },
+        non_finite=str,  # which `float` reads back
     )
-    _write(path, json.dumps(content | {"checksum": _checksum(content)}, indent=1, allow_nan=False))
+    text = json.dumps(content | {"checksum": _checksum(content)}, indent=1, allow_nan=False)
+    with replacing(target) as draft:
+        draft.write_text(text + "\n", encoding="utf-8")
 
 
 def load(path: str | os.PathLike[str], *, likelihood: Callable[..., Any] | None = None) -> "Fit":
     """A model that `Fit.save` wrote. One with a row function of your own needs it again."""
-    name, content = repr(os.fspath(path)), Path(path).read_bytes()
+    name, content = repr(os.fspath(path)), Path(path).expanduser().read_bytes()
     try:
         saved = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -114,6 +121,7 @@ def _restored(saved: dict[str, Any], row: Callable[..., Any] | None) -> "Fit":
         likelihood=likelihood,
         theta=theta,
         loglik=float(saved["loglik"]),
+        objective=float(saved["objective"]),
         status=Status(saved["status"]),
         aliased=tuple(map(str, saved["aliased"])),
         separated=tuple(map(str, saved["separated"])),
@@ -147,17 +155,6 @@ def _probe(row: Callable[..., Any]) -> np.ndarray:
         return np.asarray(jax.jit(jax.vmap(row))(scores, labels))
 
 
-def _strict(value: Any) -> Any:
-    """Plain values. JSON has no NaN or infinity, so those become text that `float` reads."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _strict(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_strict, value))
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def _numbers(values: Any) -> np.ndarray:
     return np.array(values, object).astype(float)
 
@@ -166,23 +163,3 @@ def _checksum(content: dict[str, Any]) -> str:
     """Of the values alone, so that reformatting the file is not damage."""
     values = json.loads(json.dumps(content), parse_int=float)
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
-
-
-def _write(path: str | os.PathLike[str], text: str) -> None:
-    """All or nothing: an earlier file survives any failure, and keeps its permissions."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
-        raise ValueError(
-            f"Cannot save to {os.fspath(path)!r}: give a file in a folder that exists."
-        )
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            file.write(text + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

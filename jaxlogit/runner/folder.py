@@ -2,17 +2,16 @@
 
 import itertools
 import json
-import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jaxlogit.text import spreadsheet_safe
+from jaxlogit.writing import replacing, strict_json
 
 RESULTS = "results.json"
 _OURS = (RESULTS, "report.html", "resolved.toml", "runs.csv", "traces.csv", "coefficients.csv")
@@ -35,11 +34,10 @@ class Folder:
 
     def write(self, name: str, content: str | bytes) -> None:
         """All of it or none, whenever the process dies."""
-        partial = self.path / f".{name}.partial"
-        partial.write_bytes(
-            content.encode(errors="replace") if isinstance(content, str) else content
-        )
-        partial.replace(self.path / name)
+        with replacing(self.path / name) as draft:
+            draft.write_bytes(
+                content.encode(errors="replace") if isinstance(content, str) else content
+            )
 
     def write_results(self, results: Mapping[str, Any]) -> None:
         self.write(RESULTS, json.dumps(strict_json(results), indent=1, allow_nan=False) + "\n")
@@ -81,18 +79,3 @@ def _csv(table: pd.DataFrame, header: bool) -> str:
 
     texts = {name: table[name].map(safe) for name in table if table[name].dtype.kind == "O"}
     return table.assign(**texts).to_csv(index=False, header=header, lineterminator="\r\n")
-
-
-def strict_json(value: Any) -> Any:
-    """For JSON proper: NaN is null, and infinities are "Inf" and "-Inf"."""
-    if isinstance(value, pd.DataFrame):
-        value = value.to_dict("records")
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else "Inf" if value > 0 else "-Inf"
-    if isinstance(value, Mapping):
-        return {str(key): strict_json(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict_json(each) for each in value]
-    return value if isinstance(value, bool | int | float | str | None) else str(value)

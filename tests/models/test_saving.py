@@ -108,7 +108,7 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     (path := tmp_path / "model.json").write_text("earlier")
-    monkeypatch.setattr(saving.os, "fsync", full)
+    monkeypatch.setattr("os.fsync", full)
     with pytest.raises(OSError, match="No space"):
         jl.load(VERSION_1).save(path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]

@@ -144,3 +144,16 @@ def check_row_columns(columns: Mapping[str, np.ndarray]) -> None:
 def refuse_where(bad: np.ndarray, values: np.ndarray, fault: str, remedy: str) -> None:
     if bad.any():
         raise RowError(f"{fault} ({values[bad.argmax()]:g})", int(bad.argmax()), remedy)
+
+
+def refuse_other_order(data: Any, columns: dict[str, Any]) -> None:
+    """Rows pair by position. A pandas Series whose index says otherwise leaves that in doubt."""
+    own = data.index if hasattr(type(data), "iloc") else None
+    for name, values in columns.items():
+        if own is None or not hasattr(type(values), "iloc") or own.equals(values.index):
+            continue
+        if len(own) == len(values) and own.isin(values.index).all():
+            raise DataError(
+                f"The data and {name} have the same pandas index in different orders. Pair them by "
+                "label with .loc[data.index], or by position with .to_numpy()."
+            )

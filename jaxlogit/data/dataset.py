@@ -34,6 +34,7 @@ class Dataset:
     trials: Any = None
     offset: Any = None
     table: Any = None  # the rows used, as a pandas frame, where the input was a table
+    booleans: frozenset[str] = frozenset()  # the columns of `table` that held true or false
     is_pruned: bool = False  # whether `table` lacks the unused columns, to save memory
     kept: Any = None  # under missing="drop", which of the input's rows were used
     n_dropped: int = 0
@@ -47,6 +48,16 @@ class Design:
     X: Any
     offset: np.ndarray | None = None
     complete: np.ndarray | None = None
+
+    @classmethod
+    def joined(cls, designs: list["Design"]) -> "Design":
+        masks = [np.ones(len(d.X), bool) if d.complete is None else d.complete for d in designs]
+        offsets = [d.offset for d in designs if d.offset is not None]
+        return cls(
+            np.concatenate([d.X for d in designs]),
+            np.concatenate(offsets) if offsets else None,
+            None if all(mask.all() for mask in masks) else np.concatenate(masks),
+        )
 
 
 def row_column(dataset: Dataset, value: Any, name: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlogit.data import labels
-from jaxlogit.data.checks import ROW_COLUMNS
+from jaxlogit.data.checks import ROW_COLUMNS, refuse_other_order
 from jaxlogit.data.peers import Peers
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions, check_choice
@@ -82,11 +82,7 @@ class Encoding:
     ) -> "Design":
         """The design of new data, with one row per input row."""
         designs = list(self._designs(data, offset, reading, whole=True))
-        if len(designs) == 1:
-            return designs[0]
-        from jaxlogit.data.reuse import join
-
-        return join(designs)
+        return designs[0] if len(designs) == 1 else type(designs[0]).joined(designs)
 
     def designs(
         self, data: Any, *, offset: Any = None, reading: Mapping[str, Any] | None = None
@@ -97,6 +93,7 @@ class Encoding:
     def _designs(self, data: Any, offset: Any, reading: Any, whole: bool) -> "Iterator[Design]":
         from jaxlogit.data import arrays
 
+        refuse_other_order(data, {"offset": offset})
         is_table = arrays.is_table(data)
         if offset is None and self.has_offset:
             if not (is_table and self.offset):
@@ -122,6 +119,7 @@ class Encoding:
         from jaxlogit.data import arrays
 
         given = {role: values for role, values in row_columns.items() if values is not None}
+        refuse_other_order(data, {"the target": target, **given})
         if arrays.is_table(data):
             from jaxlogit.data.reuse import labelled_table
 

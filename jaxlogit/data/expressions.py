@@ -65,8 +65,8 @@ class Factor:
         except DataError:
             raise
         except (ValueError, TypeError, SyntaxError, ArithmeticError, RecursionError) as error:
-            cause = re.sub("^learn_", "", getattr(error, "msg", str(error))).rstrip(".?")
-            end = "?" if str(error).endswith("?") else "."
+            cause = re.sub("^learn_", "", getattr(error, "msg", str(error)))
+            end = "" if cause.endswith((".", "?")) else "."
             raise DataError(f"Cannot use {self.name[:200]!r} in a formula: {cause}{end}") from error
 
     def _parse(self) -> None:

@@ -60,6 +60,8 @@ def to_frame(data: Any) -> pd.DataFrame:
 def from_columns(columns: Any) -> pd.DataFrame:
     if isinstance(columns, np.ndarray):
         return pd.DataFrame(columns)
+    if columns and all(map(pd.api.types.is_scalar, columns.values())):
+        return pd.DataFrame([columns])
     # A Series keeps its dtype but not its index: rows pair up by position, as with arrays.
     plain = {
         name: values.array if isinstance(values, pd.Series) else values

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from jaxlogit.options import DataOptions
 def load_table(
     data: Any, target: Any, options: DataOptions, peers: Peers, stack: ExitStack, stream: bool
 ) -> Dataset:
+    target = str(target) if isinstance(target, int | np.integer) else target  # a column's name
     reading = {name: getattr(options, name) for name in READING}
     source, roles = Source(data, reading, options.memory_limit), row_roles(options)
     names = {role: each.name for role, each in roles.items() if isinstance(each, Factor)}
@@ -49,7 +51,8 @@ def load_table(
 
     response = formula.response and (formula.response.column or formula.response.name)
     more = {"intercept": intercept, "target": response, "reading": reading, "recipe": recipe}
-    return table.encode(Encoding.learn(recipe.terms, found, options, **more, **names), recipe)
+    dataset = table.encode(Encoding.learn(recipe.terms, found, options, **more, **names), recipe)
+    return replace(dataset, booleans=frozenset(survey.booleans))
 
 
 def refuse_all_incomplete(table: Table, names: list[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxlogit.data.arrays import as_matrix, is_table, load_arrays
+from jaxlogit.data.checks import ROW_COLUMNS, refuse_other_order
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.data.peers import Gather, Peers
 from jaxlogit.options import DataOptions
@@ -37,6 +38,8 @@ def load(
     no_files = isinstance(data, list | tuple) and not data and isinstance(target, str)
     with ExitStack() as temporary_files:
         with Peers(gather) as peers:
+            columns = {role: getattr(options, role) for role in ROW_COLUMNS}
+            refuse_other_order(data, {"the target": target, **columns})
             if no_files or is_table(data):
                 from jaxlogit.data.learn import load_table
 

@@ -109,18 +109,6 @@ def spread(design: Design, used: np.ndarray, n_rows: int) -> Design:
     return Design(fill(design.X), offset, fill(np.ones(len(used), bool)))
 
 
-def join(designs: list[Design]) -> Design:
-    if len(designs) == 1:
-        return designs[0]
-    masks = [np.ones(len(d.X), bool) if d.complete is None else d.complete for d in designs]
-    offsets = [d.offset for d in designs if d.offset is not None]
-    return Design(
-        np.concatenate([d.X for d in designs]),
-        np.concatenate(offsets) if offsets else None,
-        None if all(mask.all() for mask in masks) else np.concatenate(masks),
-    )
-
-
 def labelled_table(
     encoding: Encoding, data: Any, target: Any, given: dict, reading: Mapping[str, Any] | None
 ) -> Dataset:

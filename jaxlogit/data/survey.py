@@ -15,6 +15,16 @@ from jaxlogit.errors import DataError
 
 MAX_TEXT_LEVELS = 10_000
 MAX_LEVELS = 100_000  # in C()
+NOT_REAL = (
+    "complex",
+    "date",
+    "time",
+    "datetime",
+    "datetime64",
+    "timedelta",
+    "timedelta64",
+    "period",
+)
 
 
 class Survey:
@@ -33,12 +43,14 @@ class Survey:
         self.words: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.places: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self.orders: dict[str, list[str] | None] = {}  # of columns typed as categories
+        self.booleans: set[str] = set()  # columns in which true or false was met
 
     def add(self, batch: Batch, names: Collection[str], alone: bool) -> None:
         """Count a batch's cells. If it is `alone`, its numeric columns need not be read."""
         frame = batch.frame
         dtypes = dict(zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True))
         numeric = [name for name in names if text.is_numeric(dtypes[name])]
+        self.booleans.update(name for name in numeric if dtypes[name].kind == "b")
         if not alone:
             self.parsed.update(frame[numeric].count().to_dict())
         for name in names:
@@ -57,11 +69,12 @@ class Survey:
             if column.first_valid_index() is not None:
                 sorts[{"f": "float", "b": "bool"}.get(values.dtype.kind, "int")] += 1
                 sorts["numbers"] += column.count().item() if column.dtype == object else 0
+                self.booleans.update([name] if sorts["bool"] else [])
         elif name in self.orders or (name in self.declared and not batch.is_csv):
             sorts["str"] += len(values)
-        elif values.dtype.kind in "mMc" and name not in self.labelled:
+        elif name not in self.labelled and (kind := pd.api.types.infer_dtype(values)) in NOT_REAL:
             raise DataError(
-                f"Column {name!r} has dtype {values.dtype}. Convert it to real numbers, leave "
+                f"Column {name!r} has dtype {kind}. Convert it to real numbers, leave "
                 "it out, or write it in C() in a formula to make a level of each value."
             )
         else:
@@ -74,6 +87,8 @@ class Survey:
         counts = np.bincount(cells.codes + 1, minlength=len(cells.text) + 1)[1:]
         is_number = ~np.isnan(cells.numbers)
         numbers = cells.text[is_number]
+        if len(numbers) and numbers.iloc[0].lower() in text.TRUTHS:
+            self.booleans.add(name)
         sorts["numbers"] += int(counts[is_number].sum())
         if name in self.labelled and not batch.is_csv:
             sorts["str"] += len(cells.text)

@@ -77,6 +77,6 @@ def irregular_terms(estimate: Estimate) -> list[str]:
     if diverging := term_names(terms, estimate.diverging.any(axis=0)):
         notes.append(
             f"The classes are separated, and these terms diverge: {listing(diverging)}. They have "
-            "no error, test or interval. The other figures are the limiting ones."
+            "no error, Wald test or Wald interval. The other figures are the limiting ones."
         )
     return notes

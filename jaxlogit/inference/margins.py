@@ -42,6 +42,7 @@ def margins(estimate: Estimate, cov: str | None, level: float, cluster: Any) -> 
         require_maximum(estimate)
         covariance = errors.covariance(estimate)
         methods += f"; delta method on {errors}"
+        notes += errors.notes
     except Withheld as reason:
         confirmed(estimate)
         covariance = np.full((size, size), np.nan)
@@ -64,8 +65,8 @@ def margins(estimate: Estimate, cov: str | None, level: float, cluster: Any) -> 
     if not estimate.problem.likelihood.is_binary:
         labels = {"class": tuple(k for k in as_list(encoding.classes) for _ in names)} | labels
     notes.append(
-        "Each effect is the mean change in probability: per unit of a number, or from a "
-        "category's first level."
+        "Each effect is the mean change in probability: per unit of a number, from false to true, "
+        "or from a category's first level."
     )
     numbers = wald(effects.T.ravel(), std_error.T.ravel(), level)
     return Table(layout.heading(estimate, methods), labels | numbers, level, tuple(notes))
@@ -76,7 +77,7 @@ def _of_columns(estimate: Estimate) -> tuple[list[str], _Sums]:
     theta, frame = estimate.run.point.theta, estimate.source.frame
 
     def part(batch: Rows) -> tuple[np.ndarray, np.ndarray]:
-        _, slopes, bends = _response(estimate, batch)
+        _, slopes, bends = _response(estimate, batch.scores(theta), batch.weight)
         return slopes.sum(axis=0), np.tensordot(bends, rows.design(batch), (0, 0))
 
     slopes, bends = estimate.source.total(part, len(theta) ** 3)
@@ -84,7 +85,39 @@ def _of_columns(estimate: Estimate) -> tuple[list[str], _Sums]:
     rates = moves @ theta.T
     jacobian = np.einsum("cklp,jl->jckp", bends, rates) + np.einsum("ck,jp->jckp", slopes, moves)
     sums = _Sums(rates @ slopes.T, jacobian, np.eye(theta.shape[1])[1:])
-    return list(estimate.problem.dataset.encoding.terms), sums
+    terms, booleans = list(estimate.problem.dataset.encoding.terms), _booleans(estimate)
+    if places := [j for j, name in enumerate(terms) if name in booleans]:
+        sums.effect[places], sums.jacobian[places] = _of_flips(estimate, places, moves)
+    return terms, sums
+
+
+def _of_flips(estimate: Estimate, places: list[int], moves: np.ndarray) -> list[np.ndarray]:
+    """From false to true in these columns. Each row is at one end, and is flipped to the other."""
+    theta = estimate.run.point.theta
+
+    def part(batch: Rows, span: slice) -> list[np.ndarray]:
+        X, scores = rows.design(batch), batch.scores(theta)
+        proba, slopes, _ = _response(estimate, scores, batch.weight)
+
+        def flipped(j: int) -> tuple[np.ndarray, np.ndarray]:
+            sign = 1.0 - 2.0 * estimate.problem.dataset.X[span, j]
+            moved = scores + np.outer(theta @ moves[j], sign)
+            other, its_slopes, _ = _response(estimate, moved, batch.weight)
+            jacobian = np.tensordot((its_slopes - slopes).T * sign, X, 1).swapaxes(0, 1)
+            return sign @ (other - proba), jacobian + its_slopes.sum(axis=0)[..., None] * moves[j]
+
+        return list(map(np.stack, zip(*map(flipped, places), strict=True)))
+
+    return rows.total(estimate.source, part, len(theta) ** 3)
+
+
+def _booleans(estimate: Estimate) -> set[str]:
+    """The variables that the design takes as numbers, but that are true or false."""
+    dataset = estimate.problem.dataset
+    numbers = (name for name, levels in dataset.encoding.variables.items() if levels is None)
+    return {
+        n for n in dataset.booleans.intersection(numbers) if dataset.table[n].isin([0, 1]).all()
+    }
 
 
 def _of_variables(estimate: Estimate) -> tuple[list[str], _Sums]:
@@ -92,16 +125,17 @@ def _of_variables(estimate: Estimate) -> tuple[list[str], _Sums]:
     dataset, theta = estimate.problem.dataset, estimate.run.point.theta
     encoding, frame = dataset.encoding, estimate.source.frame
     variables, stepped = encoding.variables, set(_stepped(encoding.recipe))
+    ends = variables | dict.fromkeys(_booleans(estimate), (0.0, 1.0))
     weight = estimate.source.columns(0, len(dataset.y))[1]
     spreads = {
         name: _spread(dataset.table[name].to_numpy(float), weight)
-        for name, levels in variables.items()
+        for name, levels in ends.items()
         if levels is None
     }
 
     def part(batch: Rows, span: slice) -> _Sums:
         table, X = dataset.table.iloc[span], rows.design(batch)
-        _, slopes, bends = _response(estimate, batch)
+        _, slopes, bends = _response(estimate, batch.scores(theta), batch.weight)
 
         def changed(name: str, values: Any) -> np.ndarray:
             copy = table.copy(deep=False)
@@ -128,7 +162,7 @@ def _of_variables(estimate: Estimate) -> tuple[list[str], _Sums]:
         def contrasts(name: str, levels: tuple[Any, ...]) -> Iterator[_Sums]:
             def at(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 moved = batch._replace(X=frame.apply(design))
-                proba, slopes, _ = _response(estimate, moved)
+                proba, slopes, _ = _response(estimate, moved.scores(theta), batch.weight)
                 return proba.sum(axis=0), np.tensordot(slopes, rows.design(moved), (0, 0))
 
             first = changed(name, levels[0])
@@ -139,7 +173,7 @@ def _of_variables(estimate: Estimate) -> tuple[list[str], _Sums]:
 
         each = [
             sums
-            for name, levels in variables.items()
+            for name, levels in ends.items()
             for sums in ([derivative(name)] if levels is None else contrasts(name, levels))
         ]
         return _Sums(*map(np.stack, zip(*each, strict=True)))
@@ -177,11 +211,10 @@ def _stepped(recipe: Any) -> Iterator[str]:
             yield from factor.variables
 
 
-def _response(estimate: Estimate, batch: Rows) -> list[np.ndarray]:
+def _response(estimate: Estimate, scores: np.ndarray, weight: np.ndarray) -> list[np.ndarray]:
     """Weighted probabilities (n, C), and their first and second derivatives in the K scores."""
-    scores = batch.scores(estimate.run.point.theta).T
-    found = rows.each_row(_derivatives, estimate.problem.likelihood, scores)
-    return [(each.T * batch.weight).T for each in found]
+    found = rows.each_row(_derivatives, estimate.problem.likelihood, scores.T)
+    return [(each.T * weight).T for each in found]
 
 
 def _derivatives(likelihood: Likelihood, scores: jax.Array) -> tuple[jax.Array, ...]:

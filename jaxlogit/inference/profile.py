@@ -23,21 +23,22 @@ _ROUNDS = 40
 _NEAR = 1e-5  # from here, one more Newton step leaves an error of about its square
 _MOST_MEMBERS = 16
 _DEPTH = 20
+_FARTHEST = 16  # times a diverging term's distance from zero
 
 
 def profile(estimate: Estimate, level: float) -> tuple[dict[str, np.ndarray], list[str]]:
     """The statistic (the signed root of the likelihood ratio), p-value and limits; and notes."""
     values = layout.estimates(estimate)
-    finite = np.isfinite(values)
+    wanted = ~np.isnan(values)
     found = np.full((3, len(values)), np.nan)
-    if finite.any():
-        places = np.flatnonzero(layout.listed(estimate))[finite]
-        found[:, finite] = _search(
-            _Profiles(estimate, places), values[finite], critical_value(level)
+    if wanted.any():
+        places = np.flatnonzero(layout.listed(estimate))[wanted]
+        found[:, wanted] = _search(
+            _Profiles(estimate, places), values[wanted], critical_value(level)
         )
-    failed = np.flatnonzero(finite & np.isnan(found).any(axis=0))
+    failed = np.flatnonzero(wanted & np.isnan(found).any(axis=0))
     names = [layout.labels(estimate)["term"][j] for j in failed]
-    notes = [f"The profile did not converge, and is withheld, for {layout.listing(names)}."]
+    notes = [f"The profile found no limit, which is withheld, for {layout.listing(names)}."]
     statistic, lower, upper = found
     columns = {"statistic": statistic, "p_value": p_values(statistic)}
     return columns | {"lower": lower, "upper": upper}, notes if names else []
@@ -52,13 +53,16 @@ class _Profiles:
         information = Information.of(estimate)
         terms = to_data(estimate, np.eye(self.best.theta.size)).T[places]
         pulls = terms @ information.inverse
-        self.errors = np.sqrt((pulls * terms).sum(axis=1))
-        self.paths = pulls / self.errors[:, None]  # how theta follows a move of one standard error
+        self.centres = terms @ self.best.theta.ravel()  # finite, where the estimates may not be
         penalty = objective.penalty._replace(free=identified(estimate))
         if estimate.diverging.any():
             # Diverging terms must be free to follow, but have no curvature left to steer by.
             objective = replace(objective, penalty=penalty)
             information = Information.at(objective, objective.evaluate(0 * self.best.theta, EXACT))
+            diverges = estimate.diverging.ravel()[places] != 0
+            pulls[diverges] = terms[diverges] @ information.inverse
+        self.errors = np.sqrt((pulls * terms).sum(axis=1))
+        self.paths = pulls / self.errors[:, None]  # how theta follows a move of one standard error
         if self.firth:
             self.best = Jeffreys(objective).evaluate(self.best.theta)
         self.root = information.root
@@ -102,8 +106,13 @@ def _search(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarra
     terms, sides = np.tile(np.arange(count), 2), np.repeat([-1.0, 1.0], count)
     paths = sides[:, None] * profiles.paths[terms]
     reach = np.full(2 * count, target)  # in standard errors
+    # A diverging term has one limit at most, which is sought from zero.
+    diverges, to_zero = np.isinf(values[terms]), abs(profiles.centres / profiles.errors)[terms]
+    reach[diverges] = np.maximum(to_zero[diverges], target)
+    farthest = np.where(diverges, _FARTHEST * reach, np.inf)
     inside, outside = np.zeros(2 * count), np.full(2 * count, np.inf)
-    limits, active = np.full(2 * count, np.nan), np.arange(2 * count)
+    limits = np.where(sides * values[terms] == np.inf, np.inf, np.nan)
+    active = np.flatnonzero(np.isnan(limits))
     for _ in range(_ROUNDS):
         progress.note(f"{len(active)} limits to go")
         now = reach[active]
@@ -119,18 +128,17 @@ def _search(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarra
         reach[active] = np.where(is_safe, step, np.minimum((low + high) / 2, 4 * now))
         # A fit fails when it starts too far out, so the next one starts nearer.
         reach[active] = np.where(np.isnan(root), (low + now) / 2, reach[active])
-        active = active[~is_near]
+        active = active[~is_near & (now < farthest[active])]
         if not len(active):
             break
-    return np.vstack(
-        [_statistics(profiles, values), values + (sides * limits).reshape(2, -1) * profiles.errors]
-    )
+    bounds = profiles.centres + (sides * limits).reshape(2, -1) * profiles.errors
+    return np.vstack([_statistics(profiles, values), bounds])
 
 
 def _statistics(profiles: _Profiles, values: np.ndarray) -> np.ndarray:
     """The signed root deviance of holding each term at zero."""
     terms = np.arange(len(values))
-    root = profiles.fit(terms, -(values / profiles.errors)[:, None] * profiles.paths)[1]
+    root = profiles.fit(terms, -(profiles.centres / profiles.errors)[:, None] * profiles.paths)[1]
     if profiles.firth or np.isnan(root).any():  # Firth's objective may have several minima
         from_zero = np.tile(-profiles.best.theta.ravel(), (len(terms), 1))
         root = np.fmin(root, profiles.fit(terms, from_zero)[1])

@@ -53,7 +53,8 @@ def padded(objective: Objective) -> Objective:
 def chunk_size(estimate: Estimate, most: int, cells_per_member: int = 0) -> int:
     """Members that run at once. It depends on the data's shape alone, never on the machine."""
     n_scores, p = estimate.problem.shape
-    cells = block_rows(p - 1) * n_scores * (2 * p if estimate.problem.model.firth else 8)
+    n_rows = min(max(estimate.source.n_rows, _LEAST_ROWS), block_rows(p - 1))
+    cells = n_rows * n_scores * (2 * p if estimate.problem.model.firth else 8)
     cells += 4 * p**2 if estimate.problem.model.firth else 0
     return int(np.clip(_CHUNK_CELLS // (cells + cells_per_member), 1, most))
 

@@ -98,6 +98,7 @@ def summarise(
             wald(values, np.sqrt(variance), level),
             f"Wald tests and intervals; {errors}",
         )
+        notes += errors.notes
         if method == "profile":
             from jaxlogit.inference.profile import profile
 

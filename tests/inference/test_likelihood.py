@@ -33,7 +33,7 @@ def test_holding_a_term_at_its_limit_costs_the_critical_deviance(separated):
     for limit in (table.lower[1], table.upper[1]):
         held = jl.fit(X[:, 1:], y, offset=limit * X[:, 0])
         close(2 * (fit.loglik - held.loglik), CRITICAL, 1e-6)
-    assert np.isnan(table.lower[4]) == separated
+    assert np.isinf(table.upper[4]) == separated
 
 
 def test_a_multinomial_profile_matches_the_table_of_counts():

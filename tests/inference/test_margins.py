@@ -45,3 +45,19 @@ def test_the_plot_shows_each_interval_under_its_own_name():
     drawn = np.concatenate([lines.get_segments() for lines in axes.collections])
     close(drawn[:, :, 0], table[["lower", "upper"]])
     assert len(fit.plot(fit.margins()).axes[0].collections) == 3
+
+
+def test_a_true_or_false_column_gets_the_change_from_false_to_true(tmp_path):
+    for X, y in (binary(), multinomial()):
+        table = pd.DataFrame(X, columns=list("abcd")).assign(y=y)
+        table["b"] = table.b > -0.3
+        theirs = jl.fit(table, "y ~ a + C(b) + c + d").margins().table
+        spelt = table.assign(b=table.b.map({True: "TRUE", False: "false"}))
+        spelt.reindex([-1, *spelt.index]).fillna({"a": 0}).to_csv(tmp_path / "gap.csv", index=False)
+        for data, formula in [
+            (table, "y"),
+            (table, "y ~ center(a) + b + c + d"),
+            (tmp_path / "gap.csv", "y"),
+        ]:
+            ours = jl.fit(data, formula, missing="drop").margins().table
+            close(ours[["estimate", "std_error"]], theirs[["estimate", "std_error"]], 1e-5)

@@ -7,7 +7,6 @@ glmnet needs Rscript. adelie pins an old NumPy, so ADELIE_PYTHON names a Python 
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -82,13 +81,13 @@ def ours(X, y, **keywords):
     return call
 
 
-def in_another_process(command, arguments=(), **data):
+def in_another_process(program, script, arguments, **data):
     folder = tempfile.TemporaryDirectory()
     for name, values in data.items():
         np.asarray(values, float).tofile(Path(folder.name, name))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    Path(folder.name, "script").write_text(command[1])
-    line = [command[0], str(Path(folder.name, "script")), folder.name, *arguments]
+    Path(folder.name, "script").write_text(script)
+    line = [program, str(Path(folder.name, "script")), folder.name, *arguments]
     peer = subprocess.Popen(line, **pipes)
     peer.stdout.readline()
 
@@ -144,29 +143,36 @@ def same_scores(**data):
     return lambda scores: abs(scores - best).max() / 1e-4 if len(scores) == len(best) else np.inf
 
 
-def peer(name, program, script, tolerances, arguments=()):
-    if not (program and shutil.which(program)):
-        print(f"Skipping {name}: see {Path(__file__).name} for what it needs.", file=sys.stderr)
-        return {}
-    return {name: Contender(partial(in_another_process, (program, script), arguments), tolerances)}
+def job(title, goal, make, judge, others, peers):
+    """`others` are the peers in another process: (program, script, arguments) by name."""
+    found = {name: each for name, each in others.items() if shutil.which(each[0])}
+
+    def data():
+        for name in others.keys() - found.keys():
+            print(f"  {name}: skipped. {Path(__file__).name} says what it needs.")
+        return make()
+
+    contenders = {OURS: Contender(ours)}
+    for name, (program, script, arguments) in found.items():
+        prepare = partial(in_another_process, program, script, arguments)
+        contenders[name] = Contender(prepare, (*TOLERANCES[4:], 1e-13, 1e-14))
+    return Job(title, goal, data, contenders | peers, judge)
 
 
 def path_job(title, make):
-    python, tolerances = os.environ.get("ADELIE_PYTHON"), (*TOLERANCES[4:], 1e-13, 1e-14)
-    contenders = {OURS: Contender(ours)}
-    for threads in ("1", "2"):
-        contenders |= peer(f"adelie, n_threads={threads}", python, ADELIE, tolerances, [threads])
-    contenders |= peer("glmnet", "Rscript", GLMNET, tolerances)
-    return Job(title, 2, partial(with_penalties, make, 1.0), contenders, near_optima)
+    python = os.environ.get("ADELIE_PYTHON", "")
+    others = {f"adelie, n_threads={count}": (python, ADELIE, [count]) for count in "21"}
+    others["glmnet"] = ("Rscript", GLMNET, [])
+    return job(title, 2, partial(with_penalties, make, 1.0), near_optima, others, {})
 
 
 def cv_job(title, goal, l1_ratio, **shape):
-    contenders = {OURS: Contender(ours)} | peer("cv.glmnet", "Rscript", GLMNET, TOLERANCES[3:])
-    for solver in () if l1_ratio else ("lbfgs", "newton-cholesky"):
-        prepare = partial(scikit_learn_cv, solver=solver)
-        contenders[f"scikit-learn {solver}"] = Contender(prepare, TOLERANCES[2:])
-    make = partial(datasets.binary, 20_000, 50, **shape)
-    return Job(title, goal, partial(with_penalties, make, l1_ratio, True), contenders, same_scores)
+    peers = {
+        f"scikit-learn {solver}": Contender(partial(scikit_learn_cv, solver=solver), TOLERANCES[2:])
+        for solver in (() if l1_ratio else ("lbfgs", "newton-cholesky"))
+    }
+    make = partial(with_penalties, partial(datasets.binary, 20_000, 50, **shape), l1_ratio, True)
+    return job(title, goal, make, same_scores, {"cv.glmnet": ("Rscript", GLMNET, [])}, peers)
 
 
 def one_factor(n, d, correlation):

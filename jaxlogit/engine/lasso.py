@@ -1,6 +1,6 @@
 """Proximal Newton from the host, where the working set can grow with the fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,18 @@ import numpy as np
 from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.objective import Objective, Penalty
 from jaxlogit.data.checks import is_sparse
+from jaxlogit.engine.polish import NEAR, ROWS_PER_COEFFICIENT, SINGLE, Anchor, Members, polish
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.engine.source import Source
 from jaxlogit.engine.threads import single_threaded_blas
-from jaxlogit.solvers.loop import Stopping
+from jaxlogit.solvers.loop import Code, Stopping
 from jaxlogit.solvers.metric import Diagonal
-from jaxlogit.solvers.proximal import ProximalNewton, canonical, most_urgent
+from jaxlogit.solvers.proximal import ProximalNewton, canonical, loss_hessian, most_urgent
 
 _LEAST_COLUMNS = 64
+_STRIDE, _LEAST_SAMPLE_ROWS = 8, 8192
+_QUICK_STEPS = 200  # a lower max_steps is counted in plain Newton steps
+_ROUGH = Stopping(0.05, 15)
 
 
 def most_coefficients(penalty: Penalty) -> int:
@@ -41,6 +45,27 @@ class _Growing(ProximalNewton):
         in_use = np.isinf(urgencies).sum()
         count = min((urgencies > 0.9).sum(), 2 * in_use + _LEAST_COLUMNS - 2)
         return most_urgent(urgencies, padded_count(objective.rows, count, objective.penalty))
+
+
+def run_lasso_quickly(
+    objective: Objective, source: Source, stopping: Stopping, theta: np.ndarray | None
+) -> Run:
+    """On many rows, let a sample give the start and the Hessian. If it misleads, start again."""
+    penalty, size = objective.penalty, objective.penalty.free.size
+    stride = min(source.n_rows // max(ROWS_PER_COEFFICIENT * size, _LEAST_SAMPLE_ROWS), _STRIDE)
+    has_room = stopping.early and stopping.max_steps >= _QUICK_STEPS
+    if stride < 2 or size > most_coefficients(penalty) or not has_room:
+        return run_lasso(objective, stopping, theta)
+    sample, columns = replace(objective, rows=source.sample(stride)), np.arange(len(penalty.ridge))
+    start = run_lasso(sample, _ROUGH, None).point.theta if theta is None else theta
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        anchor = Anchor(start, columns, loss_hessian(sample, start, columns, SINGLE))
+        alone = Members(objective, np.ones(1), 1)
+        found = polish(alone, start[None], alone.gradients(start[None]), anchor, stopping.tol)
+    if found.errors[0] > stopping.tol:
+        return run_lasso(objective, stopping, found.thetas[0] if found.errors[0] < NEAR else theta)
+    point = objective.evaluate(canonical(found.thetas[0], penalty))
+    return Run(point, Code.CONVERGED, int(found.steps[0]))
 
 
 def run_lasso(objective: Objective, stopping: Stopping, theta: np.ndarray | None) -> Run:

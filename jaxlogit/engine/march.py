@@ -5,23 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit.core.derivatives import Curvature
 from jaxlogit.core.objective import Objective, Penalty
 from jaxlogit.engine import progress
-from jaxlogit.engine.lasso import most_coefficients, padded_count
-from jaxlogit.engine.polish import Anchor, Members, polish
+from jaxlogit.engine.lasso import most_coefficients, padded_count, run_lasso
+from jaxlogit.engine.polish import NEAR, ROWS_PER_COEFFICIENT, SINGLE, Anchor, Members, polish
 from jaxlogit.engine.routes import run_auto
 from jaxlogit.solvers.loop import Code, Stopping
 from jaxlogit.solvers.proximal import loss_hessian, most_urgent
 
-_SINGLE = Curvature(single=True)
 _TRIES = 4  # Hessians, before the careful solver takes over a fit
 _REACH = 16  # the ratio of penalties that one batch may span without a guide
 _STALE = 0.15  # a change in the scores that calls for a new Hessian
-_NEAR = 0.05  # an error that beats a fresh guess
 _ALL_COLUMNS = 256  # coefficients: up to here, choosing among them saves nothing
 _MOST_RIDGE = 600  # coefficients: past this, L-BFGS beats a factorisation for each penalty
-_ROWS_PER_COEFFICIENT = 48  # in a sample for the Hessian
 _CANDIDATE = 0.85  # of the lasso's threshold
 
 
@@ -89,7 +85,7 @@ def march(objective: Objective, stopping: Stopping, track: Track, width: int) ->
             width = 1
             continue
         polished = polish(members, thetas, first, anchor, stopping.tol)
-        track.thetas[batch], track.is_near[batch] = polished.thetas, polished.errors < _NEAR
+        track.thetas[batch], track.is_near[batch] = polished.thetas, polished.errors < NEAR
         track.steps[batch] += polished.steps
         track.codes[batch[polished.errors <= stopping.tol]] = Code.CONVERGED
 
@@ -104,7 +100,10 @@ def _finish_carefully(
 ) -> None:
     rows: Any = objective.rows
     own = replace(objective, penalty=scaled(objective.penalty, track.strengths[index]))
-    run, _ = run_auto(own, rows, stopping, theta)
+    if own.penalty.lasso is None:
+        run, _ = run_auto(own, rows, stopping, theta)
+    else:
+        run = run_lasso(own, stopping, theta)
     track.thetas[index], track.codes[index] = run.point.theta, run.code
     track.steps[index] += run.steps
 
@@ -141,7 +140,7 @@ def _measure(
     columns = most_urgent(urgencies, count)
     size = len(theta) * len(columns)
     worthwhile = size // (16 + 4 * width)  # a Hessian should cost about as much as a pass
-    stride = min(worthwhile, rows.n_rows // (_ROWS_PER_COEFFICIENT * size))
+    stride = min(worthwhile, rows.n_rows // (ROWS_PER_COEFFICIENT * size))
     if is_sampled and stride > 1:
         objective = replace(objective, rows=rows.sample(stride))
-    return Anchor(theta, columns, loss_hessian(objective, theta, columns, _SINGLE))
+    return Anchor(theta, columns, loss_hessian(objective, theta, columns, SINGLE))

@@ -119,10 +119,13 @@ class PathFinder:
             free = self._diagnosis.objective.penalty.free
             objective = replace(objective, penalty=self.unit._replace(free=free))
         stopping = stopping_rule(replace(options, tol=TOL if options.tol is None else options.tol))
-        guide = None if guide is None else source.frame.from_data(guide) * objective.penalty.free
-        track = Track(strengths, self._null, np.sqrt(self.variance), guide)
+        is_wide = working_set.suits(source, objective)  # other rows then make a poor guide
+        if guide is not None:
+            guide = None if is_wide else source.frame.from_data(guide) * objective.penalty.free
+        start = self._null if guide is None else guide[0]
+        track = Track(strengths, start, np.sqrt(self.variance), guide)
         with single_threaded_blas(), np.errstate(all="ignore"):
-            if working_set.suits(source, objective):
+            if is_wide:
                 working_set.march_by_working_sets(objective, stopping, track)
             else:
                 march(objective, stopping, track, self.width if len(strengths) > 1 else 1)

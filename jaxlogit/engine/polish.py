@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxlogit.core.arrays import Array
-from jaxlogit.core.derivatives import over_rows
+from jaxlogit.core.derivatives import Curvature, over_rows
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty
 from jaxlogit.core.rows import Rows
@@ -19,6 +19,9 @@ from jaxlogit.solvers.loop import stopping_error
 from jaxlogit.solvers.proximal import narrowed
 from jaxlogit.solvers.quadratic import Face, Quadratic, damping
 
+SINGLE = Curvature(single=True)
+NEAR = 0.05  # an error small enough for its theta to be worth going on from
+ROWS_PER_COEFFICIENT = 48  # in a sample for the Hessian
 _MOST_STEPS = 30
 _PATIENCE = 3
 _SINGLE_DAMPING = 1e-6
@@ -173,6 +176,9 @@ def _gradient_sums(block: Rows, likelihood: Likelihood, thetas: Array) -> tuple[
 
 
 def row_slopes(likelihood: Likelihood, scores: Array, y: Array, weight: Array) -> tuple[Array, ...]:
+    # Without the barriers, XLA would redo these for each member, and the slopes for each column.
+    y, weight = jax.lax.optimization_barrier((y.astype(scores.dtype), weight))
+
     def member(scores: Array) -> Array:
         return -over_rows(jax.grad(likelihood), scores, y, weight)
 

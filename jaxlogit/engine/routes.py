@@ -11,7 +11,7 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
 from jaxlogit.engine.descent import descend
 from jaxlogit.engine.existence import overlap, proves_regular
-from jaxlogit.engine.lasso import run_lasso
+from jaxlogit.engine.lasso import run_lasso, run_lasso_quickly
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.engine.source import Source
 from jaxlogit.engine.threads import single_threaded_blas
@@ -37,7 +37,7 @@ def run_auto(
     A `cautious` run gives up, as RUNNING, once it looks as if no maximum exists.
     """
     if objective.penalty.lasso is not None:
-        return run_lasso(objective, stopping, theta), False
+        return run_lasso_quickly(objective, source, stopping, theta), False
     if _is_small(objective, source):
         if cautious and stopping.max_steps > _CAUTIOUS_STEPS:
             run, proved = _run_small(

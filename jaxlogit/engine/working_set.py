@@ -73,7 +73,7 @@ def _march_on(
     part = copy(track)
     part.strengths, part.codes = track.strengths[span], track.codes[span]
     part.steps, part.is_near = track.steps[span], track.is_near[span]
-    part.start, part.spread, part.guide = track.start[:, columns], track.spread[columns], None
+    part.start, part.spread = track.start[:, columns], track.spread[columns]
     part.thetas = track.thetas[span][..., columns]
     penalty = narrowed(objective.penalty, columns)
     march(Objective(objective.likelihood, _Narrow(store.rows(columns)), penalty), stopping, part, 1)

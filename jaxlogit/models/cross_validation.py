@@ -110,7 +110,7 @@ def cross_validate(
     with (
         jax.enable_x64(True),
         jax.set_mesh(None),
-        load(data, target, reading, stream=False) as dataset,
+        load(data, _without(folds, target), reading, stream=False) as dataset,
         progress.showing("Cross-validating"),
     ):
         parts = held_out(dataset, folds, solving.seed)
@@ -130,6 +130,12 @@ def cross_validate(
     )
     _warn(result, dict(zip(outcomes, absent, strict=True)))
     return result
+
+
+def _without(folds: Any, target: Any) -> Any:
+    """A column of fold labels is not among "all the others"."""
+    is_column = isinstance(folds, str) and isinstance(target, str) and "~" not in target
+    return f"`{target.strip('`')}` ~ . - `{folds}`" if is_column else target
 
 
 def _in_pairs(work: Callable[[np.ndarray], Any], folds: Iterator[tuple[Any, np.ndarray]]) -> dict:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -98,3 +99,15 @@ def test_a_class_that_a_training_fold_lacks_is_reported(classes):
 def test_bad_folds_are_named(bad):
     with pytest.raises(ValueError, match="folds"):
         jl.cross_validate(*samples.binary(), folds=bad)
+
+
+def test_a_column_of_folds_is_never_a_term():
+    X, y = samples.binary()
+    labels, names = np.arange(700) % 3, ("a", "b", "net pay", "d")
+    frame = pd.DataFrame(X, columns=names).assign(y=y, fold=labels, w=2.0)
+    cv = jl.cross_validate(frame, "y", penalties=PENALTIES, folds="fold", weights="w")
+    assert cv.fit.terms == names
+    expected = jl.cross_validate(X, y, penalties=PENALTIES, folds=labels)
+    np.testing.assert_allclose(cv.scores, expected.scores, atol=1e-6)
+    with pytest.raises(jl.DataError, match="also a term"):
+        jl.cross_validate(frame, "y ~ .", folds="fold")

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -93,22 +94,23 @@ def _of_columns(estimate: Estimate) -> tuple[list[str], _Sums]:
 
 def _of_flips(estimate: Estimate, places: list[int], moves: np.ndarray) -> list[np.ndarray]:
     """From false to true in these columns. Each row is at one end, and is flipped to the other."""
-    theta = estimate.run.point.theta
+    theta, moves = estimate.run.point.theta, moves[places]
 
     def part(batch: Rows, span: slice) -> list[np.ndarray]:
-        X, scores = rows.design(batch), batch.scores(theta)
-        proba, slopes, _ = _response(estimate, scores, batch.weight)
+        signs = 1.0 - 2.0 * estimate.problem.dataset.X[span][:, places]
+        scores = batch.scores(theta).T[:, None]
+        flipped = scores + signs[..., None] * (moves @ theta.T)
+        (proba, slopes), (other, its_slopes) = (
+            rows.each_row(_at_several, estimate.problem.likelihood, each)
+            for each in (scores, flipped)
+        )
+        signs = signs * batch.weight[:, None]
+        change = (its_slopes - slopes) * signs[..., None, None]
+        jacobian = np.tensordot(change, rows.design(batch), (0, 0))
+        jacobian += np.tensordot(batch.weight, its_slopes, 1)[..., None] * moves[:, None, None]
+        return [np.einsum("nm,nmc->mc", signs, other - proba), jacobian]
 
-        def flipped(j: int) -> tuple[np.ndarray, np.ndarray]:
-            sign = 1.0 - 2.0 * estimate.problem.dataset.X[span, j]
-            moved = scores + np.outer(theta @ moves[j], sign)
-            other, its_slopes, _ = _response(estimate, moved, batch.weight)
-            jacobian = np.tensordot((its_slopes - slopes).T * sign, X, 1).swapaxes(0, 1)
-            return sign @ (other - proba), jacobian + its_slopes.sum(axis=0)[..., None] * moves[j]
-
-        return list(map(np.stack, zip(*map(flipped, places), strict=True)))
-
-    return rows.total(estimate.source, part, len(theta) ** 3)
+    return rows.total(estimate.source, part, len(places) * len(theta) ** 2)
 
 
 def _booleans(estimate: Estimate) -> set[str]:
@@ -123,7 +125,7 @@ def _booleans(estimate: Estimate) -> set[str]:
 def _of_variables(estimate: Estimate) -> tuple[list[str], _Sums]:
     """Through interactions and transforms: the design is built again for changed variables."""
     dataset, theta = estimate.problem.dataset, estimate.run.point.theta
-    encoding, frame = dataset.encoding, estimate.source.frame
+    encoding = dataset.encoding
     variables, stepped = encoding.variables, set(_stepped(encoding.recipe))
     ends = variables | dict.fromkeys(_booleans(estimate), (0.0, 1.0))
     weight = estimate.source.columns(0, len(dataset.y))[1]
@@ -137,44 +139,28 @@ def _of_variables(estimate: Estimate) -> tuple[list[str], _Sums]:
         table, X = dataset.table.iloc[span], rows.design(batch)
         _, slopes, bends = _response(estimate, batch.scores(theta), batch.weight)
 
-        def changed(name: str, values: Any) -> np.ndarray:
-            copy = table.copy(deep=False)
-            copy[name] = values
-            offset = np.zeros(len(copy)) if encoding.has_offset else None
-            try:
-                return encoding.design(copy, offset=offset).X
-            except DataError:  # a transform is undefined there
-                return np.full(batch.X.shape, np.nan)
-
         def derivative(name: str) -> _Sums:
             x, spread = table[name].to_numpy(float), spreads[name]
             step = _STEP * np.where(x == 0, spread, np.clip(abs(x), 1e-6 * spread, spread))
             step = np.maximum(step, 4 * np.spacing(abs(x))) * (np.nan if name in stepped else 1)
             high, low = x + np.nan_to_num(step), x - np.nan_to_num(step)
             with np.errstate(all="ignore"):
-                rate = (changed(name, high) - changed(name, low)) / (high - low)[:, None]
-            moves = np.pad(frame._replace(centre=0 * frame.centre).apply(rate), ((0, 0), (1, 0)))
+                rate = _changed(estimate, table, name, high) - _changed(estimate, table, name, low)
+                rate = rate / (high - low)[:, None]
+            moves = _in_frame(estimate, rate)
             rates = moves @ theta.T
             jacobian = np.tensordot(np.einsum("nckl,nl->nck", bends, rates), X, (0, 0))
             jacobian += np.tensordot(slopes, moves, (0, 0))
             return _Sums(np.einsum("nck,nk->c", slopes, rates), jacobian, _moved(rate))
 
-        def contrasts(name: str, levels: tuple[Any, ...]) -> Iterator[_Sums]:
-            def at(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-                moved = batch._replace(X=frame.apply(design))
-                proba, slopes, _ = _response(estimate, moved.scores(theta), batch.weight)
-                return proba.sum(axis=0), np.tensordot(slopes, rows.design(moved), (0, 0))
-
-            first = changed(name, levels[0])
-            base = at(first)
-            for design in (changed(name, level) for level in levels[1:]):
-                proba, jacobian = at(design)
-                yield _Sums(proba - base[0], jacobian - base[1], _moved(design - first))
-
         each = [
             sums
             for name, levels in ends.items()
-            for sums in ([derivative(name)] if levels is None else contrasts(name, levels))
+            for sums in (
+                [derivative(name)]
+                if levels is None
+                else _contrasts(estimate, batch, table, name, levels)
+            )
         ]
         return _Sums(*map(np.stack, zip(*each, strict=True)))
 
@@ -183,7 +169,64 @@ def _of_variables(estimate: Estimate) -> tuple[list[str], _Sums]:
         for name, levels in variables.items()
         for label in ([name] if levels is None else [f"{name}={level}" for level in levels[1:]])
     ]
-    return names, rows.total(estimate.source, part, len(theta) ** 3)
+    return names, rows.total(estimate.source, part, len(theta) ** 2 * max(len(theta), len(names)))
+
+
+def _contrasts(
+    estimate: Estimate, batch: Rows, table: Any, name: str, levels: tuple[Any, ...]
+) -> list[_Sums]:
+    """From the first level to each of the others."""
+    theta, recipe = estimate.run.point.theta, estimate.problem.dataset.encoding.recipe
+
+    def at(design: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The summed probabilities and their Jacobians, with each shift added to every row."""
+        moved, moves = (
+            batch._replace(X=estimate.source.frame.apply(design)),
+            _in_frame(estimate, shifts),
+        )
+        scores = moved.scores(theta).T[:, None] + moves @ theta.T
+        proba, slopes = rows.each_row(_at_several, estimate.problem.likelihood, scores)
+        slopes = slopes * batch.weight[:, None, None, None]
+        jacobian = np.tensordot(slopes, rows.design(moved), (0, 0))
+        jacobian += slopes.sum(axis=0)[..., None] * moves[:, None, None]
+        return np.tensordot(batch.weight, proba, 1), jacobian
+
+    first = _changed(estimate, table, name, levels[0])
+    still = np.zeros((1, first.shape[1]))
+    (base,), (base_jacobian,) = at(first, still)
+    uses = [
+        {v for factor, _ in block for v in recipe.factors[factor].variables}
+        for block in recipe.blocks
+    ]
+    if all(used == {name} for used in uses if name in used):  # so a level shifts all rows alike
+        shifts = (
+            _changed(estimate, table.iloc[[0] * len(levels)], name, list(levels))[1:] - first[0]
+        )
+        found = zip(*at(first, shifts), map(_moved, shifts[:, None]), strict=True)
+        return [
+            _Sums(proba - base, jacobian - base_jacobian, moved) for proba, jacobian, moved in found
+        ]
+    sums = []
+    for design in (_changed(estimate, table, name, level) for level in levels[1:]):
+        (proba,), (jacobian,) = at(design, still)
+        sums.append(_Sums(proba - base, jacobian - base_jacobian, _moved(design - first)))
+    return sums
+
+
+def _changed(estimate: Estimate, table: Any, name: str, values: Any) -> np.ndarray:
+    """The design, with other values in one column."""
+    encoding, copy = estimate.problem.dataset.encoding, table.copy(deep=False)
+    copy[name] = values
+    try:
+        return encoding.design(copy, offset=np.zeros(len(copy)) if encoding.has_offset else None).X
+    except DataError:  # a transform is undefined there
+        return np.full((len(copy), len(encoding.terms)), np.nan)
+
+
+def _in_frame(estimate: Estimate, changes: np.ndarray) -> np.ndarray:
+    """Changes of design rows, in the source's frame and with the intercept's column."""
+    frame = estimate.source.frame
+    return np.pad(frame._replace(centre=0 * frame.centre).apply(changes), ((0, 0), (1, 0)))
 
 
 def _moved(change: np.ndarray) -> np.ndarray:
@@ -217,8 +260,16 @@ def _response(estimate: Estimate, scores: np.ndarray, weight: np.ndarray) -> lis
     return [(each.T * weight).T for each in found]
 
 
-def _derivatives(likelihood: Likelihood, scores: jax.Array) -> tuple[jax.Array, ...]:
-    def proba(scores: jax.Array) -> jax.Array:
-        return jnp.exp(likelihood.log_probabilities(scores))[1 if likelihood.is_binary else 0 :]
+def _proba(likelihood: Likelihood, scores: jax.Array) -> jax.Array:
+    return jnp.exp(likelihood.log_probabilities(scores))[1 if likelihood.is_binary else 0 :]
 
+
+def _derivatives(likelihood: Likelihood, scores: jax.Array) -> tuple[jax.Array, ...]:
+    proba = partial(_proba, likelihood)
     return proba(scores), jax.jacfwd(proba)(scores), jax.hessian(proba)(scores)
+
+
+def _at_several(likelihood: Likelihood, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """For one row's (m, K) scores: probabilities (m, C) and their slopes (m, C, K)."""
+    proba = partial(_proba, likelihood)
+    return jax.vmap(proba)(scores), jax.vmap(jax.jacfwd(proba))(scores)

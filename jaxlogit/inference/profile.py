@@ -38,7 +38,7 @@ def profile(estimate: Estimate, level: float) -> tuple[dict[str, np.ndarray], li
         )
     failed = np.flatnonzero(wanted & np.isnan(found).any(axis=0))
     names = [layout.labels(estimate)["term"][j] for j in failed]
-    notes = [f"The profile found no limit, which is withheld, for {layout.listing(names)}."]
+    notes = [f"A limit or test that the profile did not find is blank for {layout.listing(names)}."]
     statistic, lower, upper = found
     columns = {"statistic": statistic, "p_value": p_values(statistic)}
     return columns | {"lower": lower, "upper": upper}, notes if names else []

@@ -17,7 +17,7 @@ from jaxlogit.engine.source import Source
 
 T = TypeVar("T")
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS, _CHUNK_CELLS = 2048, 2**17
 _WITNESS_ROWS = 32
 
 
@@ -64,10 +64,11 @@ def design(batch: Rows) -> np.ndarray:
 def each_row(function: Callable[..., Any], likelihood: Likelihood, *columns: np.ndarray) -> Any:
     """`function(likelihood, *row)`, with rows on the first axis. It compiles for one size only."""
     n = len(columns[0])
-    places = np.minimum(np.arange(-(-n // _CHUNK_ROWS) * _CHUNK_ROWS), n - 1)
+    size = min(_CHUNK_ROWS, max(_CHUNK_CELLS // columns[0][0].size, 1))
+    places = np.minimum(np.arange(-(-n // size) * size), n - 1)
     parts = [
         _mapped(function, likelihood, *(column[chunk].astype(float) for column in columns))
-        for chunk in places.reshape(-1, _CHUNK_ROWS)
+        for chunk in places.reshape(-1, size)
     ]
     return jax.tree.map(lambda *chunks: np.concatenate(chunks)[:n], *parts)
 

@@ -61,3 +61,18 @@ def test_a_true_or_false_column_gets_the_change_from_false_to_true(tmp_path):
         ]:
             ours = jl.fit(data, formula, missing="drop").margins().table
             close(ours[["estimate", "std_error"]], theirs[["estimate", "std_error"]], 1e-5)
+
+
+def test_a_level_alone_gets_the_effect_that_rebuilding_the_design_gives():
+    X, y = multinomial()
+    table = pd.DataFrame(
+        {"a": X[:, 0], "g": np.array(list("pqrs"))[np.arange(len(y)) % 4], "one": 1.0, "y": y}
+    )
+    alone, rebuilt = (
+        jl.fit(table, f"y ~ a + {term}", weights=1 + X[:, 1] ** 2).margins().table
+        for term in ("g", "I(one * (g == 'q')) + I(one * (g == 'r')) + I(one * (g == 's'))")
+    )
+    alone, rebuilt = (each[each.term.str.startswith("g=")] for each in (alone, rebuilt))
+    assert len(alone) == 3 * len(set(y))
+    assert alone.std_error.notna().all()
+    close(alone[["estimate", "std_error"]], rebuilt[["estimate", "std_error"]], 1e-6)

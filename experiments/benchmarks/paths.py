@@ -155,7 +155,7 @@ def job(title, goal, make, judge, others, peers):
     contenders = {OURS: Contender(ours)}
     for name, (program, script, arguments) in found.items():
         prepare = partial(in_another_process, program, script, arguments)
-        contenders[name] = Contender(prepare, (*TOLERANCES[4:], 1e-13, 1e-14))
+        contenders[name] = Contender(prepare, (*TOLERANCES[2:], 1e-13, 1e-14))
     return Job(title, goal, data, contenders | peers, judge)
 
 

@@ -36,7 +36,7 @@ def held_out(dataset: Dataset, folds: Any, seed: int) -> Iterator[tuple[Any, np.
         return _labelled(counts, row_column(dataset, folds, "folds"))
     check_number("folds", folds, least=2, most=MOST_FOLDS, whole=True)
     if (n_folds := int(folds)) > counts.sum():  # type: ignore[arg-type]
-        raise DataError(f"There are {counts.sum():g} rows, too few for {folds} folds.")
+        raise DataError(f"There are {counts.sum():g} rows, too few for {n_folds} folds.")
     rng = np.random.default_rng(seed)
     if counts.sum() > len(counts) + _MOST_COPIES:
         return enumerate(_drawn(counts, n_folds, rng))

@@ -35,15 +35,15 @@ def compiles_each_width(rows: Any) -> bool:
 def padded_count(rows: Any, count: int, penalty: Penalty) -> int:
     """Columns for a working set that needs `count`: one of a few sizes, where each compiles."""
     if compiles_each_width(rows):
-        count = 1 << (max(int(count), _LEAST_COLUMNS) - 1).bit_length()
+        count = 1 << (max(count, _LEAST_COLUMNS) - 1).bit_length()
     return min(count, max(most_coefficients(penalty) // len(penalty.free), 1))
 
 
 @dataclass(frozen=True)
 class _Growing(ProximalNewton):
     def working_set(self, objective: Objective, urgencies: np.ndarray) -> np.ndarray:
-        in_use = np.isinf(urgencies).sum()
-        count = min((urgencies > 0.9).sum(), 2 * in_use + _LEAST_COLUMNS - 2)
+        in_use = int(np.isinf(urgencies).sum())
+        count = min(int((urgencies > 0.9).sum()), 2 * in_use + _LEAST_COLUMNS - 2)
         return most_urgent(urgencies, padded_count(objective.rows, count, objective.penalty))
 
 

@@ -15,7 +15,7 @@ from jaxlogit.solvers.proximal import loss_hessian, most_urgent
 
 _TRIES = 4  # Hessians, before the careful solver takes over a fit
 _REACH = 16  # the ratio of penalties that one batch may span without a guide
-_STALE = 0.15  # a change in the scores that calls for a new Hessian
+_STALE = 0.3  # a change in the scores that calls for a new Hessian
 _ALL_COLUMNS = 256  # coefficients: up to here, choosing among them saves nothing
 _MOST_RIDGE = 600  # coefficients: past this, L-BFGS beats a factorisation for each penalty
 _CANDIDATE = 0.85  # of the lasso's threshold
@@ -63,7 +63,7 @@ def march(objective: Objective, stopping: Stopping, track: Track, width: int) ->
     unit, anchor, leader, tries = objective.penalty, None, -1, 0
     while len(pending := np.flatnonzero(track.codes == Code.RUNNING)):
         progress.note(f"penalty {track.strengths[pending[0]]:.2g}")
-        tries, leader = tries + 1 if pending[0] == leader else 0, pending[0]
+        tries, leader = tries + 1 if pending[0] == leader else 0, int(pending[0])
         batch, strengths = pending[:width], track.strengths[pending[:width]]
         if track.guide is None:
             batch = batch[strengths * _REACH >= strengths[0]]
@@ -135,7 +135,7 @@ def _measure(
     rows: Any = objective.rows
     count = len(urgencies)
     if theta.size > _ALL_COLUMNS:
-        count = min((urgencies > _CANDIDATE).sum(), 2 * np.isinf(urgencies).sum() + 64)
+        count = int(min((urgencies > _CANDIDATE).sum(), 2 * np.isinf(urgencies).sum() + 64))
         count = padded_count(rows, count, objective.penalty)
     columns = most_urgent(urgencies, count)
     size = len(theta) * len(columns)

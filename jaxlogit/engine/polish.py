@@ -85,8 +85,8 @@ def polish(
     thetas, going, idle = thetas.copy(), np.ones(count, bool), np.zeros(count, int)
     gradients, residuals = first
     for _ in range(_MOST_STEPS):
-        flat = (each.take(columns, 2).reshape(count, -1) for each in (thetas, gradients))
-        targets, decrements = stepper.step(*flat, going)
+        x, slope = (each.take(columns, 2).reshape(count, -1) for each in (thetas, gradients))
+        targets, decrements = stepper.step(x, slope, going)
         errors = stopping_error(decrements, residuals)
         thetas[:, :, columns] = targets.reshape(count, -1, len(columns))
         if outside.any():  # another column must join, which takes another anchor
@@ -126,7 +126,7 @@ class _Stepper:
         if self.last is None:
             self.masks = self.free & ((x != 0) | (self.lasso == 0))
             enters = (~self.masks & (abs(gradient) > self.lasso)).any(1)
-            for m in np.flatnonzero(~enters):
+            for m in np.flatnonzero(~enters).tolist():
                 self.faces[m] = Face.of(self.hessian, self.diagonal[m], self.masks[m])
         else:
             move, bend = x - self.last[0], gradient - self.last[1]
@@ -142,7 +142,7 @@ class _Stepper:
         if self.has_lasso:
             slope = abs(gradient - step.astype(self.hessian.dtype) @ self.hessian)
             changes = np.where(self.masks, targets * x <= 0, slope > self.lasso) & (self.lasso > 0)
-            for m in np.flatnonzero(going & (enters | (changes & self.free).any(1))):
+            for m in np.flatnonzero(going & (enters | (changes & self.free).any(1))).tolist():
                 targets[m], decrements[m] = self._change_face(m, x[m], gradient[m])
         return targets, decrements
 

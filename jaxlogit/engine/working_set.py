@@ -18,7 +18,7 @@ from jaxlogit.solvers.loop import Code, Stopping
 from jaxlogit.solvers.proximal import most_urgent, narrowed
 
 _GROUP = 4  # penalties that share a working set and a check
-_MARGIN = 0.8  # of the lasso's threshold: a column that is predicted to come this near is kept
+_MARGIN = 0.9  # of the lasso's threshold: a column that is predicted to come this near is kept
 _LEAST_COLUMNS = 512
 _LEAST_ROWS = 2**10
 _CONVERTED_CELLS = 2**20
@@ -48,7 +48,7 @@ def march_by_working_sets(objective: Objective, stopping: Stopping, track: Track
         wanted = urgencies > _MARGIN
         while True:
             room = 2 * max(chosen.sum(), used.sum()) + _LEAST_COLUMNS // 2
-            chosen[most_urgent(urgencies, min((wanted | chosen).sum(), room))] = True
+            chosen[most_urgent(urgencies, int(min((wanted | chosen).sum(), room)))] = True
             columns = np.flatnonzero(chosen)
             _march_on(store, columns, objective, stopping, track, group)
             pulls = store.pulls(objective, columns, track.thetas[group]) / unit.lasso

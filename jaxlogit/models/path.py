@@ -108,7 +108,7 @@ def checked_penalties(penalties: Any) -> int | np.ndarray:
     if np.isscalar(penalties) or getattr(penalties, "shape", None) == ():
         name = "penalties, unless it is a list of values,"
         check_number(name, penalties, least=1, most=MOST_PENALTIES, whole=True)
-        return int(penalties)  # type: ignore[arg-type]
+        return int(penalties)
     problem = f"penalties must be a count, or 1 to {MOST_PENALTIES:,} finite numbers of at least 0."
     try:
         values = np.array(penalties, np.float64)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import autodiff
 import fits
+import inference
 import paths
 import publish
 from harness import measure
 
-JOBS = fits.JOBS | paths.JOBS | autodiff.JOBS
+JOBS = fits.JOBS | inference.JOBS | paths.JOBS | autodiff.JOBS
 RESULTS = Path(__file__).with_name("results.json")
 
 

@@ -223,5 +223,5 @@ def find_header(lines: list[str], path: str, skip: int) -> tuple[str, list[str],
                 f"{path} seems to have a title above its header, which is on line "
                 f"{rows[top][1]}. Remove the lines above it, or pass skip={rows[top][1] - 1}."
             )
-    header = [tidy_text(name.lstrip("\ufeff")) for name in rows[0][0]]
+    header = [tidy_text(name) for name in rows[0][0]]
     return separator, header, rows[0][1], max(len(row) for row, _ in rows)

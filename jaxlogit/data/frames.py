@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxlogit.errors import DataError, suggest
 
+INVISIBLE = {0xA0: " ", 0x200B: "", 0xFEFF: ""}  # no-break and zero-width spaces, byte-order mark
 UNNAMED = re.compile(r"|Unnamed: \d+")
 
 
@@ -30,7 +31,7 @@ class Batch:
 
 
 def tidy_text(text: object) -> str:
-    return unicodedata.normalize("NFC", str(text)).replace("\N{NO-BREAK SPACE}", " ").strip()
+    return unicodedata.normalize("NFC", str(text).translate(INVISIBLE)).strip()
 
 
 def to_frame(data: Any) -> pd.DataFrame:

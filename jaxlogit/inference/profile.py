@@ -19,8 +19,10 @@ from jaxlogit.inference.table import critical_value, p_values
 from jaxlogit.solvers.loop import Code, Stopping
 
 _STOPPING = Stopping(1e-8, 1000)
+_FIRTH_STOPPING = Stopping(1e-6, 1000)  # far out, its log-determinant has no more digits
 _ROUNDS = 40
 _NEAR = 1e-5  # from here, one more Newton step leaves an error of about its square
+_GAP = 0.01
 _MOST_MEMBERS = 16
 _DEPTH = 20
 _FARTHEST = 16  # times a diverging term's distance from zero
@@ -76,6 +78,7 @@ class _Profiles:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """From the estimate plus `moves`: the final moves, root deviances and flat gradients."""
         theta, count = self.best.theta, len(terms)
+        stopping = _FIRTH_STOPPING if self.firth else _STOPPING
 
         def run(firsts: Iterable[int]) -> dict[int, Any]:
             results = {}
@@ -85,7 +88,7 @@ class _Profiles:
                 starts = theta + moves[these].reshape(-1, *theta.shape)
                 members = Member(starts, self.normals[terms[these]])
                 results[first] = jax.device_get(
-                    refit(self.objective, self.root, members, _STOPPING, self.firth, _DEPTH)[:2]
+                    refit(self.objective, self.root, members, stopping, self.firth, _DEPTH)[:2]
                 )
             return results
 
@@ -119,7 +122,10 @@ def _search(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarra
         moves, root, gradient = profiles.fit(terms[active], now[:, None] * paths[active])
         paths[active] = np.where(np.isnan(root)[:, None], paths[active], moves / now[:, None])
         inside[active] = low = np.where(root < target, now, inside[active])
-        outside[active] = high = np.where(root >= target, now, outside[active])
+        high = np.where(root >= target, now, outside[active])
+        if profiles.firth:  # a bracket that closes on no limit had its far end on a lesser peak
+            high[(root < target - _GAP) & (high < (1 + _GAP / 10) * now)] = np.inf
+        outside[active] = high
         with np.errstate(all="ignore"):
             step = now + (target - root) * root / (gradient * paths[active]).sum(axis=1)
         is_near = abs(root - target) < _NEAR

@@ -58,3 +58,8 @@ def test_few_clusters_are_noted_and_two_columns_of_them_are_refused():
 def test_the_objective_is_the_mean_loss_plus_the_penalty():
     fit = jl.fit(X, y, penalty=0.1, standardize=False)
     assert fit.objective == pytest.approx(-fit.loglik / len(y) + 0.05 * fit.coef @ fit.coef)
+
+
+def test_an_invisible_character_makes_no_new_level():
+    pasted = np.resize(["a", "b", "a\u200b", "\ufeffb"], len(y))
+    assert jl.fit(FRAME[list("abc")].assign(g=pasted), y).terms[3:] == ("g[T.b]",)

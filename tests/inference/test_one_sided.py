@@ -24,3 +24,12 @@ def test_a_diverging_term_has_a_test_and_one_limit(label, unit):
     assert np.isnan(row.std_error)
     assert deviance(limit) == pytest.approx(chi2.ppf(0.95, 1), 1e-5)
     assert row.p_value == pytest.approx(chi2.sf(deviance(0), 1), 1e-5)
+
+
+@pytest.mark.parametrize(("n", "seed"), [(30, 41), (100, 7)])
+def test_firth_finds_limits_past_a_lesser_peak_and_far_out(n, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 4))
+    X[:, 1:] = rng.random((n, 3)) < 0.25
+    table = jl.fit(X, X @ rng.normal(size=4) > 0, firth=True).summary().table
+    assert ((table.lower < table.estimate) & (table.estimate < table.upper)).all()

@@ -51,7 +51,7 @@ def plot_scores(
     axes.plot(x, means, color=COLOURS[0], marker="o", markersize=3)
     axes.axvline(best, color=COLOURS[1], linestyle="--", label=f"best: {best:.3g}")
     axes.axvline(one_se, color=GREY, linestyle=":", label=f"one standard error: {one_se:.3g}")
-    axes.legend(frameon=False, fontsize=9)
+    figure.legend(frameon=False, fontsize=9, loc="outside upper center", ncols=2)
     return figure
 
 

@@ -5,15 +5,13 @@ Shapes are those of `jax.grad` and `jax.hessian`, and a label outside its encodi
 No formula subtracts a probability from 1, which would lose the tail.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn import sigmoid
 from jax.typing import ArrayLike
 
-_einsum = partial(jnp.einsum, precision="highest")
+from jaxlogit.products import full_precision
 
 
 def zero_one_gradient(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
@@ -74,6 +72,10 @@ def _class_probabilities(W: Array, X: Array) -> tuple[Array, Array]:
     p = jax.nn.softmax(jnp.pad(_einsum("nd,kd->nk", X, W), ((0, 0), (0, 1))))
     rest = _einsum("nl,lk->nk", p, 1 - jnp.eye(len(W) + 1, len(W), dtype=p.dtype))
     return p[:, :-1], rest
+
+
+def _einsum(subscripts: str, a: Array, b: Array) -> Array:
+    return jnp.einsum(subscripts, a, b, precision=full_precision())
 
 
 def _one_hot(y: Array, n_classes: int) -> Array:

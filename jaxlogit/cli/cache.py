@@ -39,6 +39,5 @@ def _processor() -> str:
     described = Path("/proc/cpuinfo")
     lines = described.read_text().splitlines() if described.exists() else [platform.processor()]
     kinds = {line for line in lines if line.startswith(("model name", "flags", "Features"))}
-    return hashlib.sha256(repr((platform.machine(), sorted(kinds or lines))).encode()).hexdigest()[
-        :12
-    ]
+    identity = repr((platform.machine(), sorted(kinds or lines)))
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]

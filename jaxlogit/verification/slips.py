@@ -50,6 +50,8 @@ class _Evidence:
             a = float(_slope(target, basis)) if np.abs(basis).max() > _FIT else 1.0
             if not np.all(np.abs(target - a * basis) <= _FIT * (abs(a) + size)):
                 return None
+            if term is not None and np.abs(a * basis).max() < _FIT * size:
+                a = 0.0  # the term explains everything, and the rest is rounding
         return a
 
     def times(self, a: float) -> str:
@@ -82,6 +84,9 @@ def _multiple(e: _Evidence) -> Iterator[str]:
         yield "is always 0."
     if (a := e.factor(e.got, e.truth)) and not _is(a, 1):
         yield f"is {e.times(a)}"
+    if (e.got == e.got[0]).all() and e.factor(e.truth, e.truth[:1] + 0 * e.truth) is None:
+        hint = " In a logistic model, each row has the weight p (1 - p)." if e.order == 2 else ""
+        yield f"is the same at every w, but the true one is not.{hint}"
 
 
 def _mirror(e: _Evidence) -> Iterator[str]:

@@ -71,6 +71,7 @@ BINARY_SLIPS = [
     ("hessian", lambda *a: -hessian(*a), "Hessian is -1 times the true one"),
     ("hessian", lambda *a: hessian(*a, weight=np.square), "by p^2"),
     ("hessian", lambda *a: hessian(*a, weight=lambda p: p), "by p (or"),
+    ("hessian", lambda w, X, y: -X.T @ X, "is the same at every w"),
     ("value", lambda w, X, y: value(w, X, y) - w[1:] @ w[1:], "ridge penalty"),
     ("gradient", lambda w, X, y: gradient(w, X, y) - np.sign(w), "lasso penalty"),
     ("hessian", lambda w, X, y: hessian(w, X, y) - np.eye(len(w)), "the identity (by -1"),

@@ -1,6 +1,6 @@
 """Inference and decisions on a case's default fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxlogit.data.dataset import row_column
@@ -15,6 +15,10 @@ from jaxlogit.runner.solving import fit_sample
 _NEED_HOLDOUT = ("evaluate", "threshold")
 _MOST_CASES = 50
 _MOST_PLOTTED_TERMS = 60
+_SCALED = (
+    "With data.scale, every term is a separate number whose unit is its standard deviation, "
+    "a category's levels included."
+)
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,10 @@ def analyse(plan: Plan, case: Case, sample: Sample) -> list[Analysis]:
             keywords["cluster"] = cluster[sample.training_rows]
         if name in _NEED_HOLDOUT and (test := sample.test) is not None:
             arguments, keywords = [test.data, test.target], keywords | test.keywords
-        analyses.append(
-            Analysis(name, case.settings, getattr(fit, name)(*arguments, **keywords), fit)
-        )
+        result = getattr(fit, name)(*arguments, **keywords)
+        if case.data.scale and isinstance(result, Table):
+            result = replace(result, notes=(*result.notes, _SCALED))
+        analyses.append(Analysis(name, case.settings, result, fit))
     return analyses
 
 

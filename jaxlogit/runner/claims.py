@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxlogit.errors import suggest
 from jaxlogit.runner.aggregate import crossing, mean_and_error, monte_carlo_error, select
-from jaxlogit.runner.measures import HELD_OUT, metric_names
+from jaxlogit.runner.measures import OPTIONAL_METRICS, metric_names
 from jaxlogit.runner.plan import Plan
 from jaxlogit.runner.schema import Expect, Where
 
@@ -37,8 +37,9 @@ def check_names(plan: Plan) -> None:
     def require(place: str, names: Iterable[str], valid: list[str]) -> None:
         for name in names:
             if name not in valid:
-                remedy = suggest(name, valid)
-                remedy = "It needs data.holdout." if name in HELD_OUT else remedy
+                needs = [need for need, given in OPTIONAL_METRICS.items() if name in given]
+                is_absent = needs and name not in metrics
+                remedy = f"It needs {needs[0]}." if is_absent else suggest(name, valid)
                 raise ValueError(f"{place}: The runs have no {name!r}. {remedy}")
 
     for index, each in enumerate(plan.config.expect, 1):

@@ -15,6 +15,9 @@ from jaxlogit.errors import suggest
 from jaxlogit.runner.schema import Config, Data, Model, Span, checked
 
 _MOST_BYTES = 2**22
+_BARE = {f"data.{key}": key for key in Data.model_fields}
+_BARE |= {f"model.{key}": key for key in Model.model_fields}
+_COUNTS = ("n", "d", "batch_size", "max_steps")
 
 
 def shipped() -> dict[str, Path]:
@@ -28,9 +31,9 @@ def read_config(source: Any, overrides: Iterable[str] = ()) -> tuple[Config, str
         given, folder, name = copy.deepcopy(dict(source)), Path.cwd(), "experiment"
     else:
         path = _find(Path(source).expanduser())
-        given, folder, name = _parse(path), path.resolve().parent, path.stem
-    for override in overrides:
-        _override(given, override)
+        given, name = _parse(path), path.stem
+        folder = Path.cwd() if path in shipped().values() else path.resolve().parent
+    changed = [_override(given, override) for override in overrides]
     if isinstance(data := given.get("data"), dict) and isinstance(data.get("file"), os.PathLike):
         data["file"] = os.fspath(data["file"])
     config = checked(Config, given)
@@ -38,6 +41,11 @@ def read_config(source: Any, overrides: Iterable[str] = ()) -> tuple[Config, str
         key: [_anchored(key, value, folder) for value in _values(key, values)]
         for key, values in _flat(config.grid).items()
     }
+    for key in changed:
+        if _BARE.get(key) in grid:
+            raise ValueError(
+                f"--set {key}: The grid replaces it. Set grid.{_BARE[key]} to a list instead."
+            )
     resolved = {
         "title": config.title or name,
         "grid": grid,
@@ -69,7 +77,8 @@ def _parse(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
 
 
-def _override(given: dict[str, Any], override: str) -> None:
+def _override(given: dict[str, Any], override: str) -> str:
+    """Change one setting, and return its key."""
     key, equals, text = (part.strip() for part in override.partition("="))
     if not (key and equals):
         raise ValueError(f"--set takes key=value, such as model.penalty=0.01, not {override!r}.")
@@ -82,6 +91,7 @@ def _override(given: dict[str, Any], override: str) -> None:
         if not isinstance(given := given.setdefault(table, {}), dict):
             raise ValueError(f"--set {key}: {table} is not a table, so set the whole of it.")
     given[last] = value
+    return key
 
 
 def _flat(grid: dict[str, Any]) -> dict[str, Any]:
@@ -90,9 +100,7 @@ def _flat(grid: dict[str, Any]) -> dict[str, Any]:
     for key, values in grid.items():
         is_table = key in ("data", "model") and isinstance(values, dict)
         pairs += [(f"{key}.{k}", v) for k, v in values.items()] if is_table else [(key, values)]
-    bare = {f"data.{key}": key for key in Data.model_fields}
-    bare |= {f"model.{key}": key for key in Model.model_fields}
-    return {bare.get(key, key): values for key, values in pairs}
+    return {_BARE.get(key, key): values for key, values in pairs}
 
 
 def _values(key: str, values: Any) -> list[Any]:
@@ -100,6 +108,7 @@ def _values(key: str, values: Any) -> list[Any]:
         span = checked(Span, values, f"grid.{key}")
         ends: Any = *(span.log or span.linear), span.count
         spaced = np.geomspace(*ends) if span.log else np.linspace(*ends)
+        spaced = spaced.round() if key in _COUNTS else spaced
         rounded = [float(f"{value:.12g}") for value in spaced]
         is_whole = all(value.is_integer() and abs(value) < 2**53 for value in rounded)
         values = [int(value) for value in rounded] if is_whole else rounded

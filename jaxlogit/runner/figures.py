@@ -1,5 +1,6 @@
 """Which figures a report has, and the numbers in them."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -103,7 +104,9 @@ def _floored(table: pd.DataFrame, metric: str) -> np.ndarray:
 
 
 def _median_and_range(values: np.ndarray) -> tuple[Any, Any, Any]:
-    return np.sort(values, axis=0)[len(values) // 2], values.min(axis=0), values.max(axis=0)
+    """Over the runs, which are the first axis. NaN is left out."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # where all are NaN
+        return np.nanmedian(values, axis=0), np.nanmin(values, axis=0), np.nanmax(values, axis=0)
 
 
 def _name(wanted: Figure, value: Any) -> str:

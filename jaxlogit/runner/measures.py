@@ -8,31 +8,34 @@ from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.predict import probabilities, scores_of
 from jaxlogit.engine.problem import likelihood_for
 from jaxlogit.inference import metrics
-from jaxlogit.options import ModelOptions
 from jaxlogit.runner.plan import Plan
 from jaxlogit.runner.samples import row_weights
 from jaxlogit.runner.solving import Run
 
 HELD_OUT = ("accuracy", "log_loss", "auc", "brier")
+OPTIONAL_METRICS = {  # by what a config needs for them
+    "[solvers]": ("gap", "distance", "gradient_norm", "passes", "passes_to_goal"),
+    "per_curvature": ("rate_times_bound",),
+    "data.holdout": HELD_OUT,
+    "data.generator": ("inflation", "bias", "error"),
+}
 HAS_OPTIMUM = (Status.CONVERGED, Status.SEPARATED)
 _WHOLE_STEPS, _SPACING = 200, 1.01  # a trace keeps its first steps, then steps 1% apart
 
 
 def metric_names(plan: Plan) -> list[str]:
-    names = ["converged", "separated", "diverged", "steps", "objective", "norm"]
-    if plan.entrants:
-        names += ["gap", "distance", "gradient_norm", "passes", "passes_to_goal"]
-    if any(each.section.per_curvature for each in plan.entrants):
-        names += ["rate_times_bound"]
-    if any(case.data.holdout for case in plan.cases):
-        names += HELD_OUT
-    if plan.config.data.generator:
-        names += ["inflation", "bias", "error"]
-    return names
+    has = {
+        "[solvers]": plan.entrants,
+        "per_curvature": any(each.section.per_curvature for each in plan.entrants),
+        "data.holdout": any(case.data.holdout for case in plan.cases),
+        "data.generator": plan.config.data.generator,
+    }
+    optional = [name for need, names in OPTIONAL_METRICS.items() if has[need] for name in names]
+    return ["converged", "separated", "diverged", "steps", "objective", "norm", *optional]
 
 
-def measure(run: Run, model: ModelOptions, goal: float) -> dict[str, Any]:
-    outcome = run.outcome
+def measure(run: Run, goal: float) -> dict[str, Any]:
+    (_, sample, optimum), _, outcome = run
     status, coef = outcome.status, outcome.theta[:, 1:]
     found = {
         "status": status.value,
@@ -54,9 +57,9 @@ def measure(run: Run, model: ModelOptions, goal: float) -> dict[str, Any]:
         }
     with np.errstate(all="ignore"):
         if status != Status.SEPARATED:  # which has no finite estimate
-            found |= {"norm": np.linalg.norm(coef), **_against_truth(coef, run.sample.truth)}
-            found["distance"] = np.abs(outcome.theta - run.optimum.theta).max()
-        return found | _held_out(run, model)
+            found |= {"norm": np.linalg.norm(coef), **_against_truth(coef, sample.truth)}
+            found["distance"] = np.abs(outcome.theta - optimum.theta).max()
+        return found | _held_out(run)
 
 
 def trace_columns(run: Run) -> dict[str, np.ndarray]:
@@ -70,8 +73,9 @@ def trace_columns(run: Run) -> dict[str, np.ndarray]:
 
 def _gap(run: Run, objective: Any) -> Any:
     """Infinite where a run blew up, and NaN where the optimum itself is unknown."""
-    optimum = run.optimum.objective if run.optimum.status in HAS_OPTIMUM else np.nan
-    return np.where(np.isnan(objective), np.inf, objective) - optimum
+    optimum = run.task.optimum
+    least = optimum.objective if optimum.status in HAS_OPTIMUM else np.nan
+    return np.where(np.isnan(objective), np.inf, objective) - least
 
 
 def _against_truth(coef: np.ndarray, truth: np.ndarray | None) -> dict[str, float]:
@@ -85,12 +89,13 @@ def _against_truth(coef: np.ndarray, truth: np.ndarray | None) -> dict[str, floa
     }
 
 
-def _held_out(run: Run, model: ModelOptions) -> dict[str, float]:
-    if run.sample.test is None:
+def _held_out(run: Run) -> dict[str, float]:
+    case, sample, _ = run.task
+    if sample.test is None:
         return {}
-    rows = run.sample.test.dataset
+    rows = sample.test.dataset
     scores = scores_of(rows.X, run.outcome.theta, rows.offset)
     if not np.isfinite(scores).all():
         return {}
-    proba = probabilities(likelihood_for(model.likelihood, rows), scores)
+    proba = probabilities(likelihood_for(case.model.likelihood, rows), scores)
     return {name: getattr(metrics, name)(proba, rows.y, row_weights(rows)) for name in HELD_OUT}

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import math
 import runpy
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +70,14 @@ class Plan:
     def settings(self) -> list[str]:
         """The columns that tell runs apart."""
         return ["solver", *self.config.grid, "seed"]
+
+    @property
+    def families(self) -> list[list[Case]]:
+        """Cases that differ only in their penalty: they share their data, and can share a sweep."""
+        alike = defaultdict(list)
+        for case in self.cases:
+            alike[tuple((case.settings | {"penalty": None}).values())].append(case)
+        return list(alike.values())
 
 
 def make_plan(config: Config) -> Plan:

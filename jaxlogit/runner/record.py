@@ -20,7 +20,7 @@ from jaxlogit.runner.analyses import Analysis
 from jaxlogit.runner.claims import judge
 from jaxlogit.runner.folder import Folder
 from jaxlogit.runner.measures import measure, metric_names, trace_columns
-from jaxlogit.runner.plan import Case, Plan
+from jaxlogit.runner.plan import Plan
 from jaxlogit.runner.result import Experiment
 from jaxlogit.runner.samples import Sample
 from jaxlogit.runner.solving import Run
@@ -61,11 +61,11 @@ class Record:
             "classes": len(sample.whole.encoding.classes),
         }
 
-    def add_runs(self, solver: str, case: Case, runs: list[Run]) -> None:
+    def add_runs(self, solver: str, runs: list[Run]) -> None:
         numbered = list(enumerate(runs, len(self.rows)))
         rows = [
-            {"run": number, "solver": solver, **case.settings, **run.settings}
-            | measure(run, case.model, self.plan.config.goal)
+            {"run": number, "solver": solver, **run.task.case.settings, **run.settings}
+            | measure(run, self.plan.config.goal)
             for number, run in numbered
         ]
         traced = [(n, trace_columns(run)) for n, run in numbered if run.outcome.trace is not None]
@@ -135,7 +135,7 @@ class Record:
 
 
 def _coefficient_columns(run: Run) -> dict[str, np.ndarray]:
-    theta, encoding = run.outcome.theta, run.sample.train.dataset.encoding
+    theta, encoding = run.outcome.theta, run.task.sample.train.dataset.encoding
     classes = encoding.classes if encoding.positive is None else [encoding.positive]
     return {
         "class": np.repeat(classes, theta.shape[1]),

@@ -20,7 +20,7 @@ from jaxlogit.runner.plan import Case, make_plan
 from jaxlogit.runner.record import Record
 from jaxlogit.runner.result import Experiment
 from jaxlogit.runner.samples import Sample, make_sample
-from jaxlogit.runner.solving import Run, find_optima, race
+from jaxlogit.runner.solving import Run, Task, find_optima, race
 from jaxlogit.verification.builtin import verify_closed_forms
 
 _CHUNK_CELLS, _CHUNK_SEEDS = 2**22, 256  # of the data sets that are fitted together
@@ -80,11 +80,11 @@ class _Runner:
         self.latest: tuple[Any, list[Sample]] = None, []
 
     def run(self) -> None:
-        for case in self.plan.cases:
-            for index, samples in enumerate(self._samples(case)):
-                if index == 0:
+        for cases in self.plan.families:
+            for index, samples in enumerate(self._samples(cases[0])):
+                for case in cases if index == 0 else ():
                     self._examine(case, samples[0])
-                self._fit(case, samples)
+                self._race([self._fit(case, samples) for case in cases])
 
     def _samples(self, case: Case) -> Iterator[list[Sample]]:
         """A simulation's come in chunks of about one size, to bound memory and compile once."""
@@ -101,37 +101,40 @@ class _Runner:
     def _examine(self, case: Case, sample: Sample) -> None:
         record, rows = self.record, sample.train.dataset
         if self.plan.config.verify and not record.verification:
-            with self._task("verification"):
+            with self._timed("verification"):
                 labels = rows.y if rows.trials is None else rows.y > 0.5
                 record.verification = verify_closed_forms(rows.X, labels)
         if self.plan.config.analyses:
-            with self._task("inference"), warnings.catch_warnings(record=True) as caught:
+            with self._timed("inference"), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", FitWarning)
                 record.analyses += analyse(self.plan, case, sample)
             for each in caught:
                 self._note(case, str(each.message))
 
-    def _fit(self, case: Case, samples: list[Sample]) -> None:
-        record = self.record
-        with self._task("optimum"):
+    def _fit(self, case: Case, samples: list[Sample]) -> list[Task]:
+        with self._timed("optimum"):
             optima = find_optima(samples, case.model)
         if any(each.status not in HAS_OPTIMUM for each in optima):
             self._note(case, "The default fit did not converge, so the optimum is unknown.")
+        tasks = [Task(case, *pair) for pair in zip(samples, optima, strict=True)]
         if not self.plan.entrants:
-            pairs = zip(samples, optima, strict=True)
-            record.add_runs("auto", case, [Run(s, {"seed": s.seed}, o, o) for s, o in pairs])
-        seeds = None if case.data.is_simulation else self.plan.seeds
+            runs = [Run(task, {"seed": task.sample.seed}, task.optimum) for task in tasks]
+            self.record.add_runs("auto", runs)
+        return tasks
+
+    def _race(self, tasks: list[list[Task]]) -> None:
+        seeds = None if tasks[0][0].case.data.is_simulation else self.plan.seeds
         for entrant in self.plan.entrants:
-            batches = race(entrant, samples, optima, case.model, seeds, self._show_progress)
+            batches = race(entrant, tasks, seeds, self._show_progress)
             while True:
-                with self._task(f"solver {entrant.name}"):
+                with self._timed(f"solver {entrant.name}"):
                     runs = next(batches, None)
                 if runs is None:
                     break
-                record.add_runs(entrant.name, case, runs)
+                self.record.add_runs(entrant.name, runs)
 
     @contextmanager
-    def _task(self, name: str) -> Iterator[None]:
+    def _timed(self, name: str) -> Iterator[None]:
         self._show_progress(0)
         with self.record.timing(name):
             yield

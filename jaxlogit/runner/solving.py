@@ -1,6 +1,7 @@
 """Fitting an experiment's data: under `vmap` over a simulation's seeds, or else over the grid."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from jaxlogit.models.fit import fit
 from jaxlogit.models.result import Fit
 from jaxlogit.models.sweep import sweep
 from jaxlogit.options import ModelOptions, SolverOptions
-from jaxlogit.runner.plan import Entrant
+from jaxlogit.runner.plan import Case, Entrant
 from jaxlogit.runner.samples import Sample
 from jaxlogit.solvers.loop import Trace
 from jaxlogit.solvers.method import split_theta, starting_point
@@ -24,6 +25,7 @@ from jaxlogit.solvers.solve import solve
 # On separated data Newton gains one digit in two steps, and needs forty to look converged.
 _MOST_REGULAR_STEPS = 15
 _MOST_FOR_NEWTON = 1000  # columns
+_BATCH_STEPS, _USUAL_STEPS = 2**23, 10_000  # traced, in one sweep and in one run
 
 
 class Outcome(NamedTuple):
@@ -35,11 +37,18 @@ class Outcome(NamedTuple):
     rate_times_bound: float = np.nan
 
 
-class Run(NamedTuple):
+class Task(NamedTuple):
+    """One objective to minimise, and where a default fit ends."""
+
+    case: Case
     sample: Sample
+    optimum: Outcome
+
+
+class Run(NamedTuple):
+    task: Task
     settings: dict[str, Any]  # the solver's part of the grid, and the seed
     outcome: Outcome
-    optimum: Outcome
 
 
 def fit_sample(sample: Sample, model: ModelOptions, **solving: Any) -> Fit:
@@ -62,51 +71,56 @@ def find_optima(samples: list[Sample], model: ModelOptions) -> list[Outcome]:
 
 def race(
     entrant: Entrant,
-    samples: list[Sample],
-    optima: list[Outcome],
-    model: ModelOptions,
+    tasks: list[list[Task]],
     seeds: list[int] | None,
     on_progress: Callable[[float], None],
 ) -> Iterator[list[Run]]:
     """An entrant's runs, in batches as they finish. With no `seeds`, each sample has its own.
 
-    `on_progress` is told how many runs' worth of the batch under way is done.
+    `tasks` has a row for each penalty and a column for each sample. `on_progress` is told how
+    many runs' worth of the batch under way is done.
     """
-    starts = [_Start.of(entrant, *pair, model) for pair in zip(samples, optima, strict=True)]
-    if _can_stack(samples, model):
-        for member in entrant.members:
-            yield _over_seeds(entrant, member, starts, model)
-    else:
-        for start in starts:
-            own = seeds or [start.sample.seed]
-            yield _over_grid(
-                entrant, start, model, own if entrant.is_random else own[:1], on_progress
-            )
+    starts = [[_Start.of(entrant, task) for task in row] for row in tasks]
+    if _can_stack([task.sample for task in tasks[0]], tasks[0][0].case.model):
+        for row, member in itertools.product(starts, entrant.members):
+            yield _over_seeds(entrant, member, row)
+        return
+    for column in zip(*starts, strict=True):
+        own = (seeds or [column[0].task.sample.seed])[: None if entrant.is_random else 1]
+        size = _penalties_at_once(entrant, len(own))
+        for first in range(0, len(column), size):
+            yield _over_grid(entrant, column[first : first + size], own, on_progress)
+
+
+def _penalties_at_once(entrant: Entrant, n_seeds: int) -> int:
+    section = entrant.section
+    if section.start_near is not None or section.per_curvature:
+        return 1  # each optimum gives its own start and rates
+    steps = max(_USUAL_STEPS, *entrant.grid.get("max_steps", [section.max_steps or 0]))
+    return max(_BATCH_STEPS // (steps * len(entrant.members) * n_seeds), 1)
 
 
 class _Start(NamedTuple):
-    """What a solver's settings mean on one data set."""
+    """What a solver's settings mean on one task."""
 
-    sample: Sample
-    optimum: Outcome
+    task: Task
     init: Any
     rate_unit: float
     bound: float  # on the curvature anywhere: the textbook's L
 
     @classmethod
-    def of(
-        cls, entrant: Entrant, sample: Sample, optimum: Outcome, model: ModelOptions
-    ) -> "_Start":
+    def of(cls, entrant: Entrant, task: Task) -> "_Start":
         section, init, rate_unit, bound = entrant.section, entrant.section.init, 1.0, np.nan
         if section.start_near is None and not section.per_curvature:
-            return cls(sample, optimum, init, rate_unit, bound)
+            return cls(task, init, rate_unit, bound)
+        case, sample, optimum = task
         if optimum.status != Status.CONVERGED:
             raise ValueError(
                 f"solvers.{entrant.name}: start_near and per_curvature need an optimum, but the "
                 f"default fit is {optimum.status.value!r}. Give the model a penalty."
             )
-        problem = Problem.of(sample.train.dataset, model)
-        penalty = problem.penalty(model.penalty)
+        problem = Problem.of(sample.train.dataset, case.model)
+        penalty = problem.penalty(case.model.penalty)
         if section.start_near is not None:
             away = np.random.default_rng([sample.seed, 2]).normal(size=problem.shape) * penalty.free
             init = split_theta(optimum.theta + section.start_near * away / np.linalg.norm(away))
@@ -114,12 +128,12 @@ class _Start(NamedTuple):
             objective = Objective(problem.likelihood, problem.uncentred().whole(), penalty)
             largest, bound = map(float, _curvatures(objective, problem.moments, optimum.theta))
             rate_unit = 1 / largest
-        return cls(sample, optimum, init, rate_unit, bound)
+        return cls(task, init, rate_unit, bound)
 
     def run(self, entrant: Entrant, member: dict[str, Any], seed: int, outcome: Outcome) -> Run:
         rate = member.get("learning_rate", entrant.section.learning_rate) or 0.0
         outcome = outcome._replace(rate_times_bound=rate * self.rate_unit * self.bound)
-        return Run(self.sample, member | {"seed": seed}, outcome, self.optimum)
+        return Run(self.task, member | {"seed": seed}, outcome)
 
 
 @jax.jit
@@ -137,36 +151,39 @@ def _curvatures(
 
 def _over_grid(
     entrant: Entrant,
-    start: _Start,
-    model: ModelOptions,
+    starts: Sequence[_Start],
     seeds: list[int],
     on_progress: Callable[[float], None],
 ) -> list[Run]:
-    train, keywords = start.sample.train, entrant.keywords | {"init": start.init}
-    grid = entrant.grid | {key: [value] for key, value in entrant.arguments.items()}
+    """One sweep, for starts that differ only in their penalty."""
+    (case, sample, _), init, rate_unit, _ = starts[0]
+    train, keywords = sample.train, entrant.keywords | {"init": init}
+    grid = {"penalty": [start.task.case.model.penalty for start in starts]} | entrant.grid
+    grid |= {key: [value] for key, value in entrant.arguments.items()}
     if "learning_rate" in keywords:
         grid["learning_rate"] = [keywords.pop("learning_rate")]
     if "learning_rate" in grid:
-        grid["learning_rate"] = [rate * start.rate_unit for rate in grid["learning_rate"]]
-    count = len(entrant.members)
+        grid["learning_rate"] = [rate * rate_unit for rate in grid["learning_rate"]]
+    planned = list(itertools.product(starts, entrant.members, seeds))
     swept = sweep(
         train.data,
         train.target,
         grid=grid,
         seeds=[seed + entrant.section.seed for seed in seeds],
-        on_progress=lambda share: on_progress(share * len(seeds) * count),
-        **train.keywords | vars(model) | keywords,
+        on_progress=lambda share: on_progress(share * len(planned)),
+        **train.keywords | vars(case.model) | keywords,
     )
     table = swept.table
     outcomes = _outcomes(swept, map(Status, table.status), table.steps, table.objective)
-    pairs = ((member, seed) for member in entrant.members for seed in seeds)
-    return [start.run(entrant, *pair, each) for pair, each in zip(pairs, outcomes, strict=True)]
+    return [
+        start.run(entrant, member, seed, outcome)
+        for (start, member, seed), outcome in zip(planned, outcomes, strict=True)
+    ]
 
 
-def _over_seeds(
-    entrant: Entrant, member: dict[str, Any], starts: list[_Start], model: ModelOptions
-) -> list[Run]:
-    keywords, samples = entrant.keywords | entrant.arguments | member, [s.sample for s in starts]
+def _over_seeds(entrant: Entrant, member: dict[str, Any], starts: list[_Start]) -> list[Run]:
+    keywords = entrant.keywords | entrant.arguments | member
+    samples, first = [start.task.sample for start in starts], starts[0].task
     varied: dict[str, Any] = {
         "seed": np.array([sample.seed + entrant.section.seed for sample in samples])
     }
@@ -175,14 +192,15 @@ def _over_seeds(
         varied["learning_rate"] = rate * np.array([start.rate_unit for start in starts])
     keywords.pop("init", None)
     if starts[0].init is not None:
-        zeros = np.zeros_like(starts[0].optimum.theta)
+        zeros = np.zeros_like(first.optimum.theta)
         thetas = [starting_point(start.init, 1, zeros.shape[1] - 1, zeros) for start in starts]
         varied["init"] = split_theta(np.stack(thetas))
-    runs = []
-    for start, found in zip(starts, _solve_stacked(samples, model, keywords, varied), strict=True):
-        if start.optimum.status == Status.SEPARATED and found.status != Status.DIVERGED:
-            found = start.optimum._replace(steps=found.steps, trace=found.trace)  # as `fit` does
-        runs.append(start.run(entrant, member, start.sample.seed, found))
+    runs, outcomes = [], _solve_stacked(samples, first.case.model, keywords, varied)
+    for start, found in zip(starts, outcomes, strict=True):
+        _, sample, optimum = start.task
+        if optimum.status == Status.SEPARATED and found.status != Status.DIVERGED:
+            found = optimum._replace(steps=found.steps, trace=found.trace)  # as `fit` does
+        runs.append(start.run(entrant, member, sample.seed, found))
     return runs
 
 

@@ -46,6 +46,22 @@ def test_a_solver_keeps_its_own_setting():
     assert plan_of("solvers.gradient.learning_rate=0.5").entrants[0].members == [{}]
 
 
+def test_a_span_of_counts_is_rounded():
+    plan = plan_of("grid.max_steps={ log = [10, 100], count = 3 }")
+    assert plan.config.grid["max_steps"] == [10, 32, 100]
+
+
+def test_an_override_that_the_grid_would_replace_is_refused():
+    with pytest.raises(ValueError, match=r"Set grid\.n to a list"):
+        read_config("firth_bias", ["data.n=500"])
+
+
+def test_paths_set_on_a_shipped_config_are_the_users(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config, _ = read_config("optimisers", ["model.likelihood=own.py:probit"])
+    assert config.model.likelihood == f"{tmp_path / 'own.py'}:probit"
+
+
 def test_overrides_are_toml_or_else_text():
     data = plan_of("data.positive=no", "data.name=iris", "data.scale=false").config.data
     assert (data.positive, data.name, data.scale) == ("no", "iris", False)
@@ -84,6 +100,7 @@ def test_overrides_are_toml_or_else_text():
         ("solvers.newton.batch_size=3", "solvers.newton: batch_size is for"),
         ("expect=[{ metric = 'gaps', below = 1 }]", "Did you mean 'gap'"),
         ("expect=[{ metric = 'auc', below = 1 }]", "needs data.holdout"),
+        ("expect=[{ metric = 'bias', below = 1 }]", "needs data.generator"),
         ("expect=[{ metric = 'gap' }]", r"expect\[1\]: Give below"),
         ("expect=[{ below = 1 }]", r"expect\[1\].metric: It is required"),
         ("evaluate={}", "needs held-out rows"),

@@ -1,6 +1,7 @@
 import json
 import re
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import optax
@@ -10,6 +11,8 @@ import statsmodels.api as sm
 
 import jaxlogit as jl
 from jaxlogit.runner import run as running
+from jaxlogit.runner import solving
+from jaxlogit.runner.figures import draw_figures
 from jaxlogit.runner.samples import make_sample
 from jaxlogit.runner.schema import Data
 
@@ -73,6 +76,25 @@ def test_each_run_equals_its_single_fit(race):
     assert race.traces[race.traces.run == run.run].gap.iloc[-1] == run.gap
 
 
+def test_penalties_share_one_sweep_and_keep_their_own_results(home, tmp_path, monkeypatch):
+    sweeps = Mock(wraps=solving.sweep)
+    monkeypatch.setattr(solving, "sweep", sweeps)
+    changes = ["grid.learning_rate=[0.03]", "grid.penalty=[0.5, 0]", "expect=[]"]
+    done = jl.run(home / "race.toml", overrides=changes, out=tmp_path)
+    assert sweeps.call_count == 1
+    train = make_sample(done.plan.config.data, 0).train
+    adam = {"solver": optax.adam, "learning_rate": 0.03, "batch_size": 8, "max_steps": 30}
+    for run in done.runs.itertuples():
+        model = {"data": train.data, "target": train.target, "penalty": run.penalty}
+        alone = jl.sweep(**model, **adam, grid={"b1": [0.8]}, seeds=[run.seed]).table.objective[0]
+        assert run.gap == pytest.approx(alone - jl.fit(**model).objective)
+
+
+def test_a_figure_draws_the_median_of_an_even_number_of_seeds(race):
+    *_, (figure, _) = draw_figures(race)
+    assert figure.axes[0].lines[0].get_ydata()[0] == pytest.approx(race.runs.gap[:2].mean())
+
+
 def test_a_diverged_run_is_a_result(race):
     assert race.runs.status.tolist() == ["max_steps"] * 2 + ["diverged"] * 2
     assert race.runs.best.tolist() == [True, True, False, False]
@@ -108,14 +130,14 @@ def test_an_interruption_keeps_the_finished_runs(home, tmp_path, monkeypatch):
     find_optima, on_disk = running.find_optima, []
 
     def interrupted(samples, model):
-        if model.penalty == 0:
+        if model.standardize:
             return find_optima(samples, model)
         on_disk.append(strict_json(tmp_path / "results.json"))  # what a kill would leave
         raise KeyboardInterrupt
 
     monkeypatch.setattr(running, "find_optima", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        jl.run(home / "race.toml", overrides="grid.penalty=[0, 1]", out=tmp_path)
+        jl.run(home / "race.toml", overrides="grid.standardize=[true, false]", out=tmp_path)
     for results in (*on_disk, strict_json(tmp_path / "results.json")):
         assert (results["complete"], results["ok"], len(results["runs"])) == (False, False, 4)
     assert "Incomplete" in (tmp_path / "report.html").read_text()
@@ -138,6 +160,7 @@ def test_a_likelihood_of_ones_own_reaches_inference(home, tmp_path):
     table = pd.DataFrame(summary["table"])
     np.testing.assert_allclose(table.estimate, oracle.params, rtol=1e-6)
     np.testing.assert_allclose(table.std_error, oracle.bse, rtol=0.02)  # it also counts terms
+    assert "standard deviation" in summary["notes"][-1]
     assert evaluation["auc"] == pytest.approx(done.runs.auc[0])
     assert threshold["recall"] >= 0.5
 

@@ -10,9 +10,10 @@ from cyclopts import Parameter
 from jaxlogit.cli import flags
 from jaxlogit.cli.cluster import Cluster, own_share
 from jaxlogit.cli.flags import Switch, Text, given, section, speaking_of_flags
-from jaxlogit.cli.output import check_outputs, replacing
+from jaxlogit.cli.output import check_outputs
 from jaxlogit.cli.startup import quick_imports
 from jaxlogit.options import check_number
+from jaxlogit.writing import replacing
 
 if TYPE_CHECKING:
     from jaxlogit.models.cross_validation import CrossValidation

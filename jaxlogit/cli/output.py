@@ -5,8 +5,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxlogit.writing import replacing as replacing
-
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[str | Path]) -> None:
     """Refuse a file, by its flag, that cannot be written or that the command needs otherwise."""

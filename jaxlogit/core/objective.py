@@ -1,12 +1,10 @@
 """The one objective: the weighted mean loss, plus a penalty."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxlogit.core.arrays import Array, namespace
 from jaxlogit.core.derivatives import Curvature, derivatives, over_rows
@@ -40,15 +38,6 @@ class Penalty(NamedTuple):
         # Without a penalty to choose among equal models, the reference class stays at zero.
         anchored = (classes == reference % n_scores) & (n_scores > 1) & (strength == 0)
         return cls(ridge, lasso, ((columns > 0) | intercept) & ~anchored)
-
-    @classmethod
-    def stack(cls, penalties: Sequence["Penalty"]) -> "Penalty":
-        """For `vmap`. If one has a lasso term, all get one."""
-        ridge, lassos, free = zip(*penalties, strict=True)
-        lasso = None
-        if any(each is not None for each in lassos):
-            lasso = np.stack([0 * ridge[0] if each is None else each for each in lassos])
-        return cls(np.stack(ridge), lasso, np.stack(free))
 
     @property
     def unpenalised(self) -> Array:

@@ -103,8 +103,13 @@ def run_batch(
 
 def _chunk_size(objective: Objective, method: Method, members: Members) -> int:
     count, n_scores, p = members.theta.shape
+    n_rows = len(jax.tree.leaves(objective.rows)[0])
     scratch = n_scores * (n_scores * p if method.solver == "newton" else 8)
-    cells = block_rows(p - 1) * scratch + 40 * n_scores * p + 6 * (method.trace_steps or 0)
+    cells = (
+        min(block_rows(p - 1), max(n_rows, 1024)) * scratch
+        + 40 * n_scores * p
+        + 6 * (method.trace_steps or 0)
+    )
     cells += 6 * (n_scores * p) ** 2 if method.solver == "newton" else 0
     cells += (method.batch_size or 0) * p + (
         0 if members.weight is None else members.weight[0].size

@@ -17,9 +17,10 @@ from jaxlogit.engine.source import Source
 from jaxlogit.errors import DataError
 from jaxlogit.options import SolverOptions
 from jaxlogit.solvers.loop import Code
-from jaxlogit.solvers.method import Method, starting_point
+from jaxlogit.solvers.method import Method, starting_point, stopping_rule
 
 _MOST_UNPENALISED = 10_000  # coefficients: checking their rank takes a matrix of that order
+_MOST_HALVINGS = 60
 
 
 class Status(StrEnum):
@@ -68,7 +69,7 @@ class Estimate:
 
 
 def estimate(problem: Problem, options: SolverOptions) -> Estimate:
-    """Call under `jax.enable_x64`."""
+    """Call under `host_settings`."""
     objective, source = problem.objective(), problem.source
     has_lasso = objective.penalty.lasso is not None
     method = Method.of(options, source.n_rows, objective.penalty.free.size, np.float64, has_lasso)
@@ -81,7 +82,9 @@ def estimate(problem: Problem, options: SolverOptions) -> Estimate:
     if not np.isfinite(run.point.value + run.point.gradient.sum()):
         problem.refuse_non_finite()
     if at_risk and not proved and run.code not in (Code.RUNNING, Code.DIVERGED):
-        proved = is_regular(objective, source, run.point)
+        proved = is_regular(objective, source, run.point) or _is_regular_further_on(
+            objective, source, run, method
+        )
     is_too_wide = at_risk and not proved and source.n_columns > _MOST_UNPENALISED
     if is_too_wide and run.code == Code.CONVERGED:
         raise DataError(
@@ -104,10 +107,26 @@ def estimate(problem: Problem, options: SolverOptions) -> Estimate:
         run = found.run._replace(steps=run.steps + found.run.steps)
     else:
         run, _ = _run(problem, objective, found.source, options, method, False)
-        gap = run.point.value - found.run.point.value
-        if run.code == Code.CONVERGED and objective.likelihood.is_logistic:
-            run = run._replace(code=Code.STALLED) if gap > method.stopping.tol + 1e-12 else run
+        is_short = objective.likelihood.is_logistic and _gap(run, found.run) > method.stopping.tol
+        if run.code == Code.CONVERGED and is_short:
+            run = run._replace(code=Code.STALLED)
     return Estimate(problem, objective, found.source, run, found.aliased, found.diverging)
+
+
+def _is_regular_further_on(objective: Objective, source: Source, run: Run, method: Method) -> bool:
+    """A run that was asked to stop short is too far from the optimum to prove that it exists."""
+    tight = stopping_rule(SolverOptions())
+    if run.code == Code.CONVERGED and method.stopping.tol <= tight.tol:
+        return False
+    further, proved = run_auto(objective, source, tight, run.point.theta, cautious=True)
+    is_close = run.code != Code.CONVERGED or _gap(run, further) <= method.stopping.tol
+    if further.code != Code.CONVERGED or not is_close:
+        return False
+    return proved or is_regular(objective, source, further.point)
+
+
+def _gap(run: Run, best: Run) -> float:
+    return run.point.value - best.point.value - 1e-12  # less what rounding could explain
 
 
 def needs_proof(penalty: Penalty) -> bool:
@@ -172,6 +191,10 @@ def _limit(objective: Objective, found: Diagnosis, asked: Run, method: Method) -
     """The limiting fit of separated data, with the steps and trace of the solver asked for."""
     point = found.run.point
     if not objective.likelihood.is_logistic:
-        own = run_newton(objective, found.source, method.stopping, point.theta)
-        point = own.point
+        # A researcher's row function may overflow that far out, so come back in until it holds.
+        for halvings in range(_MOST_HALVINGS):
+            theta = found.run.point.theta / 2**halvings
+            point = run_newton(objective, found.source, method.stopping, theta).point
+            if np.isfinite(point.value + point.gradient.sum()):
+                break
     return asked._replace(point=point, code=found.run.code)

@@ -77,7 +77,7 @@ def _jeffreys_sums(
 
 
 def estimate_firth(problem: Problem, options: SolverOptions) -> Estimate:
-    """Call under `jax.enable_x64`. The Estimate's objective and point are the plain ones."""
+    """Call under `host_settings`. The Estimate's objective and point are the plain ones."""
     _check(problem, options)
     penalty = problem.penalty(0)
     needs_proof(penalty)  # refuses more coefficients than a Hessian can hold

@@ -36,7 +36,7 @@ class Solutions(NamedTuple):
 
 
 class PathFinder:
-    """Call under `jax.enable_x64`."""
+    """Call under `host_settings`."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.unit = problem, problem.penalty(1.0)

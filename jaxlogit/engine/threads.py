@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
-import jax
+from jaxlogit.engine.host import host_settings
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,7 +31,7 @@ def in_shares(work: Callable[[Iterable[T]], R], items: Sequence[T]) -> list[R]:
     def share(index: int) -> R:
         _share.abandoned = abandoned
         try:
-            with jax.enable_x64(True):  # the setting belongs to a thread
+            with host_settings():
                 return work(items[index::count])
         finally:
             del _share.abandoned
@@ -53,7 +53,7 @@ def in_background(work: Callable[[], object]) -> None:
     """Start work whose only effect is on caches, such as compiling."""
 
     def run() -> None:
-        with jax.enable_x64(True):
+        with host_settings():
             work()
 
     _pool().submit(run)

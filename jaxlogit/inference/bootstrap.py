@@ -47,7 +47,7 @@ class Bootstrap(Table):
 def bootstrap(
     estimate: Estimate, replicates: int, seed: int, level: float, cluster: Any
 ) -> Bootstrap:
-    """Call under `jax.enable_x64`."""
+    """Call under `host_settings`."""
     theta = estimate.run.point.theta
     check_number("replicates", replicates, least=2, most=_MOST_CELLS // theta.size, whole=True)
     check_number("seed", seed, whole=True)

@@ -20,7 +20,7 @@ class LRTest(NamedTuple):
 
 
 def likelihood_ratio(small: Estimate, large: Estimate) -> LRTest:
-    """Call under `jax.enable_x64`."""
+    """Call under `host_settings`."""
     from scipy.special import chdtrc
 
     try:

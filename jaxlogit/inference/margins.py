@@ -32,7 +32,7 @@ class _Sums(NamedTuple):
 
 
 def margins(estimate: Estimate, cov: str | None, level: float, cluster: Any) -> Table:
-    """Call under `jax.enable_x64`."""
+    """Call under `host_settings`."""
     errors, encoding = Errors.of(estimate, cov, cluster), estimate.problem.dataset.encoding
     critical_value(level)
     refuse_wide(estimate, "margins")

@@ -71,7 +71,7 @@ def summarise(
     cluster: Any = None,
     in_memory: bool = True,
 ) -> Summary:
-    """Call under `jax.enable_x64`."""
+    """Call under `host_settings`."""
     errors, notes = Errors.of(estimate, cov, cluster), layout.irregular_terms(estimate)
     values, shown = layout.estimates(estimate), layout.listed(estimate).ravel()
     critical_value(level)

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxlogit.data.dataset import Dataset
@@ -14,6 +13,7 @@ from jaxlogit.data.load import load
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.folds import counts_of, held_out, mean_losses
+from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.path import PathFinder, Solutions
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.threads import in_shares, single_threaded_blas
@@ -108,8 +108,7 @@ def cross_validate(
     reading, model, solving = options_for_many("cross_validate", keywords)
     penalties = checked_penalties(penalties)
     with (
-        jax.enable_x64(True),
-        jax.set_mesh(None),
+        host_settings(),
         load(data, _without(folds, target), reading, stream=False) as dataset,
         progress.showing("Cross-validating"),
     ):

@@ -10,6 +10,7 @@ import numpy as np
 from jaxlogit.core.model import Likelihood
 from jaxlogit.data.dataset import Dataset, Design
 from jaxlogit.data.encoding import Encoding
+from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.predict import scores_of
 from jaxlogit.errors import DataError
 from jaxlogit.inference import metrics
@@ -55,7 +56,7 @@ class Decisions:
         log_loss = metrics.log_loss(proba, rows.y, weights)
         if math.isinf(log_loss):  # a probability underflowed, but its logarithm need not
             scores = scores_of(rows.X, self.theta, rows.offset)
-            with jax.enable_x64(True), jax.set_mesh(None):
+            with host_settings():
                 log_proba = np.asarray(jax.vmap(self.likelihood.log_probabilities)(scores))
             log_loss = metrics.cross_entropy(log_proba, rows.y, weights)
         encoding = self.encoding

@@ -13,6 +13,7 @@ from jaxlogit.engine import progress
 from jaxlogit.engine.cluster import job_gather
 from jaxlogit.engine.estimate import Status, estimate
 from jaxlogit.engine.firth import estimate_firth
+from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import warn
 from jaxlogit.inference.layout import listing
@@ -48,8 +49,7 @@ def fit_with(data: Any, target: Any, keywords: Mapping[str, Any], stream: bool =
         _agree(Peers(gather), target, reading, model, solving)
     stream &= solving.batch_size is None
     with (
-        jax.enable_x64(True),
-        jax.set_mesh(None),  # a caller's own mesh would clash with ours
+        host_settings(),
         load(data, target, reading, stream=stream, gather=gather) as dataset,
         progress.showing("Fitting"),
         Peers(gather) as peers,

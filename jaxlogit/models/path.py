@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxlogit.data.load import load
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Status
+from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.path import PathFinder, Solutions
 from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import warn
@@ -82,8 +82,7 @@ def path(data: Any, target: Any, *, penalties: Any = 50, **keywords: Any) -> Pat
     reading, model, solving = options_for_many("path", keywords)
     penalties = checked_penalties(penalties)
     with (
-        jax.enable_x64(True),
-        jax.set_mesh(None),
+        host_settings(),
         load(data, target, reading) as dataset,
         progress.showing("Fitting"),
     ):

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxlogit.core.model import Likelihood
@@ -15,6 +14,7 @@ from jaxlogit.data.dataset import Design
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Estimate, Status
+from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.predict import probabilities, scores_of
 from jaxlogit.errors import DataError
 from jaxlogit.inference import rows
@@ -118,7 +118,7 @@ class Fit(Decisions):
 
     def design_proba(self, design: Design) -> np.ndarray:
         """`predict_proba` for rows already encoded. An incomplete row gets NaN."""
-        with jax.enable_x64(True), jax.set_mesh(None):
+        with host_settings():
             scores = scores_of(design.X, self.theta, design.offset)
             if not np.isfinite(scores).all():
                 refuse_non_finite(design.X, self.terms)
@@ -213,7 +213,7 @@ class Fit(Decisions):
             )
         if rows.witness(self._estimate.problem.dataset) != self._witness:
             raise changed()
-        with jax.enable_x64(True), jax.set_mesh(None), progress.showing("Computing"):
+        with host_settings(), progress.showing("Computing"):
             yield rows.reread(self._estimate)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.labels import as_list
 from jaxlogit.engine.estimate import Status
+from jaxlogit.engine.host import host_settings
 from jaxlogit.inference.statistics import NAMES
 from jaxlogit.inference.summary import Summary
 from jaxlogit.inference.table import NUMBERS
@@ -150,7 +151,7 @@ def _restored_summary(saved: dict[str, Any], classes: list[Any]) -> Summary:
 
 def _probe(row: Callable[..., Any]) -> np.ndarray:
     """A few values of a row function, by which to know it again."""
-    with jax.enable_x64(True):
+    with host_settings():
         scores, labels = np.tile(_PROBE_SCORES, 2), np.repeat([0.0, 1.0], len(_PROBE_SCORES))
         return np.asarray(jax.jit(jax.vmap(row))(scores, labels))
 

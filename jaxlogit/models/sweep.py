@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlogit.core.objective import Objective, Penalty
@@ -16,9 +15,10 @@ from jaxlogit.data.load import load
 from jaxlogit.engine import progress
 from jaxlogit.engine.batch import Members, run_batch
 from jaxlogit.engine.estimate import Estimate, Status, estimate, initial_theta, needs_proof
+from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.problem import Problem
 from jaxlogit.models import grid as grids
-from jaxlogit.options import DataOptions, ModelOptions, SolverOptions, split_keywords
+from jaxlogit.options import DataOptions, ModelOptions, SolverOptions, check_number, split_keywords
 from jaxlogit.solvers.loop import Code, Trace
 from jaxlogit.solvers.method import Method, split_theta
 from jaxlogit.solvers.proximal import canonical
@@ -72,12 +72,13 @@ def sweep(
     """
     keywords = {"trace": True} | keywords
     reading, model, solving = split_keywords(keywords, DataOptions, ModelOptions, SolverOptions)
+    if model.firth:
+        raise ValueError("sweep does not take firth. Call fit for each setting.")
     settings = grids.combinations(grid or {}, seeds, solving.seed, solving.solver)
     began = time.perf_counter()
     report = on_progress or (lambda share: progress.note(f"{share:.0%}"))
     with (
-        jax.enable_x64(True),
-        jax.set_mesh(None),
+        host_settings(),
         load(data, target, reading, stream=False) as dataset,
         progress.showing("Sweeping"),
     ):
@@ -108,7 +109,8 @@ class _Runner:
         for index, each in enumerate(settings):
             varied = {k: v for k, v in each.items() if k in (*traced, *grids.MODEL_KEYS, "seed")}
             fixed = tuple((k, v) for k, v in each.items() if k not in varied)
-            replace(self.solving, seed=each["seed"], learning_rate=varied.get("learning_rate"))
+            check_number("seed", each["seed"], whole=True)
+            check_number("learning_rate", each.get("learning_rate", 0))
             if each.get("batch_size", self.solving.batch_size) is None:
                 varied["seed"] = 0
             model = {k: each.get(k, getattr(self.problem.model, k)) for k in grids.MODEL_KEYS}
@@ -157,7 +159,7 @@ class _Runner:
             problem.moments_in(source.frame),
             Members(
                 np.stack(starts),
-                Penalty.stack(penalties),
+                jax.tree.map(lambda *parts: np.stack(parts), *penalties),
                 {name: np.array([each[name] for each in members], float) for name in traced},
                 np.array([each["seed"] for each in members]),
             ),

@@ -2,6 +2,7 @@
 
 import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -34,6 +35,15 @@ def test_quasi_separation_from_every_solver(keywords):
     fit = separated_fit(*groups((0, 30, 100), (1, 8, 8)), **keywords)
     assert fit.separated == ("x0",)
     assert_allclose(fit.predict_proba([[0], [1]])[:, 1], [0.3, 1], atol=1e-8)
+
+
+def test_separation_with_a_likelihood_that_overflows():
+    def as_written(score, label):
+        p = 1 / (1 + jnp.exp(-score))
+        return label * jnp.log(p) + (1 - label) * jnp.log(1 - p)
+
+    fit = separated_fit(*groups((0, 30, 100), (1, 8, 8)), likelihood=as_written)
+    assert_allclose(fit.predict_proba([[0], [1]])[:, 1], [0.3, 1], atol=1e-7)
 
 
 def test_one_exception_is_enough_for_a_maximum():

@@ -95,6 +95,7 @@ def test_separation_is_marked():
         ({"grid": {"penalty": [0.1, -1]}}, "penalty must be"),
         ({"grid": {"penalty": range(1000)}, "seeds": 1000}, "limit"),
         ({"solver": optax.adam}, "learning_rate"),
+        ({"firth": True}, "firth"),
     ],
 )
 def test_a_bad_grid_is_refused(keywords, message):

@@ -81,8 +81,13 @@ class SolverOptions:
     stop_early: bool = True
 
     def __post_init__(self) -> None:
-        if isinstance(self.solver, str):
-            check_choice("solver", self.solver, SOLVERS)
+        if isinstance(self.solver, str) and self.solver not in SOLVERS:
+            raise ValueError(
+                f"Unknown solver {self.solver!r}. {suggest(self.solver, SOLVERS)} "
+                "In Python it may also be an Optax transform, such as optax.adam(0.01)."
+            )
+        if callable(self.learning_rate):
+            raise ValueError("Give a schedule to its transform, as in solver=optax.adam(schedule).")
         check_flags(self, "trace", "stop_early")
         check_number("seed", self.seed, whole=True)
         for name, least, whole in [

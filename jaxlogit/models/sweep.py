@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlogit.core.objective import Objective, Penalty
@@ -110,7 +111,7 @@ class _Runner:
             varied = {k: v for k, v in each.items() if k in (*traced, *grids.MODEL_KEYS, "seed")}
             fixed = tuple((k, v) for k, v in each.items() if k not in varied)
             check_number("seed", each["seed"], whole=True)
-            check_number("learning_rate", each.get("learning_rate", 0))
+            check_number("learning_rate", varied.get("learning_rate", 0))
             if each.get("batch_size", self.solving.batch_size) is None:
                 varied["seed"] = 0
             model = {k: each.get(k, getattr(self.problem.model, k)) for k in grids.MODEL_KEYS}

@@ -127,5 +127,6 @@ def _gram(block: Rows) -> Array:
 def _largest_bend(likelihood: Likelihood, dtype: Any) -> Array:
     if likelihood.is_logistic:
         return 0.25 if likelihood.is_binary else 0.5
-    scores = jnp.asarray(np.linspace(-8, 8, 161)[:, None], dtype)
+    # Where scores mostly lie: some links have no bound at all further out.
+    scores = jnp.asarray(np.linspace(-3, 3, 61)[:, None], dtype)
     return jnp.nanmax(abs(jax.vmap(jax.hessian(likelihood.log_probabilities))(scores)))

@@ -175,6 +175,10 @@ def _problem(
 @jax.jit
 def _solve(problem: _Problem, method: Method, init: Array | None) -> Solution:
     given = problem.parts()
+    # The optimum does not depend on these, but a run that stops short does: it must give NaN.
+    settings = jax.tree.leaves((method.arguments, init))
+    link = 0 * sum(jnp.sum(leaf).astype(problem.dtype) for leaf in settings)
+    given = given[0], given[1]._replace(ridge=given[1].ridge + link)
     (rows, penalty), method, init = jax.lax.stop_gradient((given, method, init))
     goal = Objective(problem.likelihood, rows, penalty)
     theta = jnp.where(penalty.free, problem.theta(None) if init is None else init, 0)

@@ -71,3 +71,13 @@ def test_the_second_derivative():
     slope = jax.grad(lambda penalty: jl.solve(X, y, penalty=penalty).coef[0])
     both = jax.jit(lambda penalty: jax.jvp(slope, (penalty,), (1.0,)))
     assert both(0.1)[1] == pytest.approx(float(both(0.1001)[0] - both(0.0999)[0]) / 2e-4, rel=1e-4)
+
+
+def test_the_learning_rate_of_a_run_that_stops_short_has_no_derivative():
+    X, y = samples.binary()
+
+    def final(rate, max_steps):
+        return jl.solve(X, y, solver="gradient", learning_rate=rate, max_steps=max_steps).objective
+
+    assert np.isnan(jax.grad(final)(1.0, 5))
+    assert jax.grad(final)(1.0, 5000) == 0

@@ -12,6 +12,7 @@ from pathlib import Path
 
 OURS = "jaxlogit"
 TOLERANCES = tuple(10.0**-k for k in range(1, 13))
+SLOW = 4  # seconds; a call that takes longer is timed once
 PATIENCE = 3  # a peer is dropped when one call takes this many times the best peer's
 
 
@@ -68,8 +69,10 @@ def _measure(contender, path, error_of, limit):
             return {"failed": f"{error:.2g} times the allowed error at its tightest"}
     with _Worker(contender, path) as worker:
         _, first, memory = worker.call(tol)
-        repeats = int(min(max(3 / worker.call(tol)[1], 3), 1000))
-        warm = statistics.median(worker.call(tol, repeats=repeats)[1])
+        warm = worker.call(tol)[1]
+        if warm < SLOW:
+            repeats = int(min(max(3 / warm, 3), 1000))
+            warm = statistics.median(worker.call(tol, repeats=repeats)[1])
     return {"tol": tol, "warm": warm, "first": first, "memory_mb": memory}
 
 

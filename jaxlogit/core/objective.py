@@ -87,7 +87,7 @@ class Objective:
             theta,
             sums.loss / weight + self.penalty.value(theta),
             namespace(gradient).where(self.penalty.free, gradient, 0),
-            None if sums.curvature is None else sums.curvature.astype(theta.dtype) / weight,
+            None if sums.curvature is None else sums.curvature / weight.astype(theta.dtype),
             sums.residual / weight,
             weight,
         )

@@ -120,13 +120,12 @@ def _descend(
         left = stopping._replace(max_steps=stopping.max_steps - run.steps)
         watch = _Watch(stopping.tol, _cost_in_passes(objective, plan), is_full)
         solver = QuasiNewton(_Centred(metric, shared), depth)
-        run, hessians = (
-            run.then(run_on_host(solver, objective, left, run.point, watch)),
-            hessians + 1,
-        )
+        run = run.then(run_on_host(solver, objective, left, run.point, watch))
+        hessians += 1
+        del solver, metric  # the next Hessian needs their room
         ahead = run.point.theta if watch.ahead is None else watch.ahead
         if is_full and (plan.stride > 1 or hessians > _SINGLE_HESSIANS):
-            is_stale = watch.errors[:1] > [_NEAR]
+            is_stale = bool(watch.errors) and watch.errors[0] > _NEAR
             plan = plan if is_stale and _is_ample(objective, plan) else plan.finer()
     return run
 

@@ -88,7 +88,12 @@ def metric_of(
     if curvature.part == "full":
         return Factored.of(hessian(sums, penalty, centred)[None])
     if curvature.part == "per_class":
-        return Factored.of(restrict(sums, penalty.ridge[None], penalty.free))
+        # A class at a time, since factoring needs several copies of its matrix.
+        xp, ridge = namespace(sums), penalty.ridge[None]
+        pairs = zip(sums[:, None], penalty.free[:, None], strict=True)
+        parts = (Factored.of(restrict(block, ridge, free)) for block, free in pairs)
+        lower, scale, damping = zip(*parts, strict=True)
+        return Factored(xp.concatenate(lower), xp.concatenate(scale), xp.stack(damping).max())
     bend = namespace(sums).maximum(sums[0, :, :1], np.finfo(sums.dtype).eps)
     mean, square = sums / bend[None]
     return Diagonal.of(Moments(mean, abs(square - mean**2)), bend, penalty)

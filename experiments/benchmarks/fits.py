@@ -40,7 +40,7 @@ def scikit_learn(X, y, solver, scaled=False, penalty=0.0, standardize=False):
     from sklearn.linear_model import LogisticRegression
 
     def call(tol):
-        Z, mean, scale = X, np.zeros(X.shape[1]), 1
+        Z, mean, scale = widened(X), np.zeros(X.shape[1]), 1
         if scaled or standardize:
             mean = np.asarray(X).mean(axis=0, dtype=float)
             Z = np.asarray(X) - mean
@@ -62,10 +62,16 @@ def glum(X, y):
     from glum import GeneralizedLinearRegressor
 
     def call(tol):
-        model = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=tol).fit(X, y)
+        model = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=tol)
+        model.fit(widened(X), y)
         return stacked(model.intercept_, model.coef_)
 
     return call
+
+
+def widened(X):
+    """Peers that compute in float32 cannot reach the required accuracy."""
+    return X.astype(float) if getattr(X, "dtype", None) == np.float32 else X
 
 
 def with_ones(X):

@@ -45,7 +45,7 @@ class Timed:
 def measure(job):
     data = job.data()
     error_of = job.judge(**data)
-    rows, limit = {}, 300.0
+    rows, limit = {}, 60.0
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.pickle")
         path.write_bytes(pickle.dumps(data, protocol=5))

@@ -21,6 +21,7 @@ from jaxlogit.solvers.quasi_newton import QuasiNewton
 _MOST_COEFFICIENTS = 1500  # for the full multinomial Hessian
 _MOST_CELLS = 2**24  # in any Hessian
 _STRIDE = 8
+_LEAST_SAMPLED_CELLS = 2**21  # below this, a pass costs little more than starting one
 _LEAST_SAMPLE_ROWS = 4096
 _ROWS_PER_COEFFICIENT = 16  # in a sample that is to give a Hessian
 _AMPLE_ROWS_PER_COEFFICIENT = 48  # and in one that is also to give a start, and a second Hessian
@@ -64,6 +65,8 @@ def descend(
 ) -> Run:
     """Minimise from theta, or from a start of our own. Past `max_hessians`, leave it RUNNING."""
     plan, penalty = _first_plan(objective), objective.penalty
+    if _rows(objective).n_rows * penalty.free.size < _LEAST_SAMPLED_CELLS:
+        plan = replace(plan, stride=1)
     cost = _cost_in_passes(objective, plan)
     if cost < _DEAR or penalty.unpenalised[1:].any():
         return _anchored(objective, stopping, theta, plan, max_hessians)

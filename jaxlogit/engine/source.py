@@ -26,7 +26,7 @@ T = TypeVar("T")
 Columns = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]
 
 _WINDOW_CELLS, _LARGE_WINDOW_CELLS = 2**21, 2**23  # two sizes: each compiles, each call costs
-_LEAST_SHARE_CELLS = 2**17  # below this, waking a thread costs more than it saves
+_LEAST_SHARE_CELLS = 2**20  # below this, waking a thread costs more than it saves
 _KEPT_COPY_BYTES = 2**27
 _HOST_BATCH_CELLS = 2**20
 _CENTRE_ROWS = 31

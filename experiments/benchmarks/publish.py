@@ -6,6 +6,7 @@ from pathlib import Path
 from harness import OURS
 
 DOCS = Path(__file__).parents[2] / "docs"
+ELSEWHERE = ("adelie", "glmnet", "cv.glmnet", "statsmodels script")  # in a process of their own
 HEADER = """| job | jaxlogit | fastest peer | ratio | goal | first call (peer) | memory (peer) |
 |---|---|---|---|---|---|---|"""
 
@@ -27,10 +28,15 @@ def table(results):
         ours, name, peer = against_fastest(result)
         ratio = peer["warm"] / ours["warm"]
         goal = f"{result['goal']:g}x" + (", missed" if ratio < result["goal"] else "")
+        memory = f"{ours['memory_mb']} MB"
+        if name.startswith(ELSEWHERE):
+            memory = "" if name == "statsmodels script" else memory
+        else:
+            memory += f" ({peer['memory_mb']} MB)"
         lines.append(
             f"| {result['title']} | {seconds(ours['warm'])} | {seconds(peer['warm'])}, {name} "
             f"| **{ratio:.2g}x** | {goal} | {seconds(ours['first'])} ({seconds(peer['first'])}) "
-            f"| {ours['memory_mb']} MB ({peer['memory_mb']} MB) |"
+            f"| {memory} |"
         )
     return "\n".join(lines)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxlogit.cli.flags import Switch, Text, section
 from jaxlogit.options import check_number
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from jaxlogit.data.peers import Gather, Peers
 
 # With JAX's own, the peers of a dead process wait for 100 seconds.
-_TIMEOUTS = {"heartbeat_timeout_seconds": 10, "shutdown_timeout_seconds": 10}
+_TIMEOUTS: dict[str, Any] = {"heartbeat_timeout_seconds": 10, "shutdown_timeout_seconds": 10}
 _LOST_PEER = 1  # the exit status
 
 
@@ -77,7 +77,7 @@ class Cluster:
         jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
         if host is None:
             try:
-                jax.distributed.initialize(**_TIMEOUTS)  # type: ignore[arg-type]
+                jax.distributed.initialize(**_TIMEOUTS)
             except ValueError as error:
                 raise ValueError(
                     f"--distributed found no Slurm, Open MPI or Kubernetes job ({error}) "
@@ -91,7 +91,7 @@ class Cluster:
             self.process_id,
             cluster_detection_method="deactivate",
             coordinator_bind_address=self.coordinator,
-            **_TIMEOUTS,  # type: ignore[arg-type]
+            **_TIMEOUTS,
         )
         _bind_collectives(own_address)
 

@@ -113,7 +113,7 @@ def _most_columns(unit: Penalty) -> float:
 
 
 def _in_use(unit: Penalty, thetas: np.ndarray) -> np.ndarray:
-    return thetas.any((0, 1)) | (True if unit.lasso is None else unit.lasso == 0)
+    return np.logical_or(thetas.any((0, 1)), unit.lasso is None or unit.lasso == 0)
 
 
 def _urgencies(members: Members, thetas: np.ndarray, gradients: np.ndarray) -> np.ndarray:

@@ -153,7 +153,7 @@ class _Stepper:
             pull = pull - alphas[-1][:, None] * bend
         step = np.zeros_like(pull)
         for m in going.nonzero()[0]:
-            step[m] = self.faces[m].solve(pull[m])
+            step[m] = self.faces[int(m)].solve(pull[m])
         for (move, bend, weight), alpha in zip(self.pairs, reversed(alphas), strict=True):
             step += (alpha - weight * np.vecdot(bend, step))[:, None] * move
         return np.where(self.masks & going[:, None], step, 0)

@@ -84,7 +84,8 @@ class Problem:
     ) -> Penalty:
         """The model's penalty at this strength, scaled by these moments or else by all rows'."""
         l1_ratio = self.model.l1_ratio if l1_ratio is None else l1_ratio
-        intercept, scale = self.dataset.encoding.intercept, 1.0
+        intercept = self.dataset.encoding.intercept
+        scale: float | np.ndarray = 1.0
         if strength > 0 and self.model.standardize:
             mean, variance = moments or self.moments
             # A constant column that the intercept covers is held at zero by any penalty.

@@ -11,9 +11,9 @@ INTERCEPT = "Intercept"
 _NAMED_TERMS = 10
 
 
-def term_names(terms: tuple[str, ...], chosen: np.ndarray) -> tuple[str, ...]:
+def term_names(terms: tuple[str, ...], chosen: np.ndarray | np.bool) -> tuple[str, ...]:
     """The names of the chosen columns of theta."""
-    return tuple(terms[j - 1] if j else INTERCEPT for j in chosen.nonzero()[0])
+    return tuple(terms[j - 1] if j else INTERCEPT for j in np.flatnonzero(chosen))
 
 
 def listing(names: Any) -> str:

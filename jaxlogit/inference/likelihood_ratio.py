@@ -69,7 +69,7 @@ def _require_same_rows(small: Estimate, large: Estimate) -> None:
 
 def _is_nested(small: Estimate, large: Estimate) -> bool:
     """Whether the larger design can give the scores of a smaller model chosen at random."""
-    used, kept = identified(small).any(axis=0), identified(large).any(axis=0)
+    used, kept = identified(small).max(axis=0), identified(large).max(axis=0)
     squares = small.source.total(lambda batch: batch.pull_squares(batch.weight[None]))[0]
     sizes = np.sqrt(np.where(used, squares / squares[0], np.inf))
     theta = np.random.default_rng(0).uniform(1, 2, (1, len(used))) / sizes

@@ -44,7 +44,7 @@ class Sample:
         digest = hashlib.sha256()
         for name in ("X", "y", *ROW_COLUMNS):
             if (values := getattr(self.whole, name)) is not None:
-                digest.update(np.ascontiguousarray(values, np.float64))
+                digest.update(np.ascontiguousarray(values, np.float64).data)
         return digest.digest()
 
 

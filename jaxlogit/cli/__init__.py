@@ -1,41 +1,20 @@
 """The command line: argument parsing and printing, nothing else.
 
-A command returns its exit status, and imports what it needs when it runs, so `--help` is quick.
+Each command is the function of its name in the module of its name, and returns its exit status.
+The module is imported only when the command runs, so `--help` is quick.
 """
 
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
-from cyclopts import App, CycloptsError
-
-from jaxlogit.cli.cache import keep_compiled_programs
-from jaxlogit.cli.fit import fit
-from jaxlogit.cli.predict import predict
-from jaxlogit.cli.run import run
-from jaxlogit.cli.verify import verify
+from jaxlogit.cli.flags import parse
+from jaxlogit.cli.startup import keep_compiled_programs, quick_imports
 from jaxlogit.text import printable
 
 BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("jaxlogit")
-
-
-app = App(
-    name="jaxlogit",
-    help="Logistic regression on JAX: fit data, verify derivations and run experiments.",
-    help_format="plaintext",
-    version=_version,
-)
-app.command(fit)
-app.command(predict)
-app.command(run)
-app.command(verify)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -54,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interruption:
         _tell("Interrupted.", *getattr(interruption, "__notes__", ()))
         return INTERRUPTED
-    except (CycloptsError, ValueError, OSError) as error:
+    except (ValueError, OSError) as error:
         cause = str(error)
         if isinstance(error, OSError) and error.filename is not None:
             cause = f"{error.filename}: {error.strerror}."
@@ -63,10 +42,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: Sequence[str]) -> int:
-    command, bound, _ = app.parse_args(list(arguments), print_error=False, exit_on_error=False)
-    if command.__module__.startswith(__name__):
-        keep_compiled_programs()
-    return command(*bound.args, **bound.kwargs) or 0
+    try:
+        flags = parse(arguments)
+    except SystemExit:  # the help or the version has been printed
+        return 0
+    name = flags.pop("command")
+    keep_compiled_programs()
+    with quick_imports():
+        command = getattr(import_module(f"{__name__}.{name}"), name)
+    return command(**flags)
 
 
 def _tell(*parts: str) -> None:

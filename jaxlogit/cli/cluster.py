@@ -8,56 +8,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from jaxlogit.cli.flags import Switch, Text, section
+import jax
+
+from jaxlogit.data.peers import Gather, Peers
+from jaxlogit.engine.cluster import job_gather
 from jaxlogit.options import check_number
 from jaxlogit.text import printable
-
-if TYPE_CHECKING:
-    from jaxlogit.data.peers import Gather, Peers
 
 # With JAX's own, the peers of a dead process wait for 100 seconds.
 _TIMEOUTS: dict[str, Any] = {"heartbeat_timeout_seconds": 10, "shutdown_timeout_seconds": 10}
 _LOST_PEER = 1  # the exit status
 
 
-@section("Several machines")
 @dataclass(frozen=True)
 class Cluster:
-    """
-    Parameters
-    ----------
-    coordinator
-        HOST:PORT of process 0. Run the same command in every process: each reads a share of the
-        files, and process 0 prints and saves.
-    processes
-        How many processes there are.
-    process_id
-        This process's number, from 0.
-    distributed
-        Take those three from Slurm, Open MPI or Kubernetes.
-    """
-
-    coordinator: Text = None
+    coordinator: str | None = None
     processes: int | None = None
     process_id: int | None = None
-    distributed: Switch = False
+    distributed: bool = False
 
     @property
     def is_on(self) -> bool:
         return self != Cluster()
 
     @contextmanager
-    def joined(self) -> Iterator["Gather | None"]:
+    def joined(self) -> Iterator[Gather | None]:
         """Be part of the job, if there is one, and give its `gather`."""
         if not self.is_on:
             yield None
             return
-        import jax
-
-        from jaxlogit.engine.cluster import job_gather
-
         with _without_standard_output(), warnings.catch_warnings():
             self._initialize()
             if jax.process_index() > 0:
@@ -71,8 +52,6 @@ class Cluster:
             jax.distributed.shutdown()
 
     def _initialize(self) -> None:
-        import jax
-
         host = None if self == Cluster(distributed=True) else self._host()
         jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
         if host is None:
@@ -123,10 +102,8 @@ class Cluster:
             ) from error
 
 
-def own_share(files: list[str], peers: "Peers") -> list[str]:
+def own_share(files: list[str], peers: Peers) -> list[str]:
     """A run of the files, so that each process has about as many bytes."""
-    import jax
-
     sizes = list(map(os.path.getsize, files))
     listings = peers.share([list(map(os.path.basename, files)), sizes])
     if any(listing != listings[0] for listing in listings):

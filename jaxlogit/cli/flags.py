@@ -1,192 +1,187 @@
-"""The library's keywords as flags. None means "not given", so each default stays the library's."""
+"""The commands and their flags. One that is not given is None, so the library's default holds."""
 
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from argparse import ArgumentParser, BooleanOptionalAction
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
 
-from cyclopts import Group, Parameter
+from jaxlogit.errors import suggest
 
-
-def _as_typed(_: Any, tokens: Any) -> str:
-    return tokens[0].value
-
-
-# Without a converter, a class or column called "none" would be read as no value at all.
-Text = Annotated[str | None, Parameter(converter=_as_typed)]
-Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
-Numbers = Annotated[list[float] | None, Parameter(consume_multiple=True, negative=())]
+SWITCH = {"action": "store_true"}
+ON_OFF = {"action": BooleanOptionalAction}
+NUMBERS = {"type": float, "nargs": "+"}
+MISSING = {"choices": ("error", "drop")}
+FILES = "A CSV or Parquet file, or a glob in quotes."
 
 
-def section(title: str) -> Parameter:
-    """Spread a dataclass's fields out as flags, under a heading in the help."""
-    return Parameter(name="*", group=Group.create_ordered(title))
+class Parser(ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e-3 is a value, not a flag
+        self.flags: list[str] = []
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+    def section(self, title: str, about: str | None = None) -> Callable[..., None]:
+        """A function that adds a flag, such as "--skip N", under this heading of the help."""
+        group = self.add_argument_group(title, about)
+
+        def add(usage: str, help: str, **settings: Any) -> None:
+            name, *values = usage.split()
+            if values:
+                settings["metavar"] = values[0] if len(values) == 1 else tuple(values)
+            self.flags += group.add_argument(name, help=help, **settings).option_strings
+
+        return add
 
 
-@section("Data")
-@dataclass(frozen=True)
-class Data:
-    """
-    Parameters
-    ----------
-    counts
-        A column of frequencies: a count of 3 is the row three times.
-    weights
-        A column of sampling weights. Standard errors are then robust.
-    trials
-        A column of attempts, of which the target counts the successes.
-    offset
-        A column that is added to the score.
-    intercept
-        Whether to fit an intercept. By default there is one.
-    positive
-        The class to model, of two. By default, the last in sorted order.
-    reference
-        The baseline class, of three or more. By default, the last in sorted order.
-    missing
-        With drop, incomplete rows are left out and counted. By default they are an error.
-    memory_limit
-        Such as 500MB. Files that need more are streamed.
-    """
+def parse(arguments: Sequence[str]) -> dict[str, Any]:
+    """The command's name and its flags. Help and the version end in SystemExit."""
+    about = "Logistic regression on JAX: fit data, verify derivations and run experiments."
+    parser = Parser(prog="jaxlogit", description=about)
+    parser.add_argument("--version", help="show the version and exit", action="store_true")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for add_flags, usage in (
+        (_fit, "fit DATA TARGET"),
+        (_predict, "predict MODEL DATA"),
+        (_run, "run CONFIG"),
+        (_verify, "verify [DERIVATION]"),
+    ):
+        name, text = usage.split()[0], add_flags.__doc__
+        usage = f"jaxlogit {usage} [options]"
+        add_flags(commands.add_parser(name, help=text, description=text, usage=usage))
+    parsed, unknown = parser.parse_known_args(arguments or ["--help"])
+    if vars(parsed).pop("version"):
+        from importlib.metadata import version
 
-    counts: Text = None
-    weights: Text = None
-    trials: Text = None
-    offset: Text = None
-    intercept: bool | None = None
-    positive: Text = None
-    reference: Text = None
-    missing: Literal["error", "drop"] | None = None
-    memory_limit: Text = None
+        print(version("jaxlogit"))
+        parser.exit()
+    command = commands.choices.get(parsed.command, parser)
+    if unknown and unknown[0].startswith("--") and command.flags:
+        flag = unknown[0].split("=")[0]
+        raise ValueError(f"Unknown flag {flag}. {suggest(flag, command.flags)}")
+    if unknown or command is parser:
+        command.error(f"unexpected {(unknown or arguments)[0]!r}. Quote a formula or a glob")
+    return vars(parsed)
 
 
-@section("CSV files")
-@dataclass(frozen=True)
-class Reading:
-    """
-    Parameters
-    ----------
-    encoding
-        The text encoding, such as cp1252, if it is not UTF-8.
-    decimal
-        The decimal mark, if it is not a point.
-    thousands
-        The mark between thousands.
-    skip
-        How many lines stand above the header.
-    na_values
-        A spelling of a missing value, such as -999. It may be repeated.
-    """
+def _fit(command: Parser) -> None:
+    """Fit a logistic regression to a file, and print its summary."""
+    command.epilog = "Exit status: 0 if converged or separated, 1 if not, and 2 for bad input."
+    add = command.section("input and output")
+    add("data DATA", FILES)
+    add("target TARGET", 'The column to predict, or a formula such as "low ~ age + C(race)".')
+    add("--json", "Print one JSON object instead of tables.", **SWITCH)
+    add("--save FILE", "Save the model, for jaxlogit predict.", type=Path)
 
-    encoding: Text = None
-    decimal: Text = None
-    thousands: Text = None
-    skip: int | None = None
-    na_values: Annotated[list[str] | None, Parameter(negative=(), json_list=False)] = None
+    add = command.section("data")
+    add("--counts COLUMN", "Frequencies: a count of 3 is the row three times.")
+    add("--weights COLUMN", "Sampling weights. Standard errors are then robust.")
+    add("--trials COLUMN", "Attempts, of which the target counts the successes.")
+    add("--offset COLUMN", "Added to the score.")
+    add("--intercept", "Whether to fit an intercept. By default there is one.", **ON_OFF)
+    add("--positive LABEL", "The class to model, of two. By default, the last in sorted order.")
+    add("--reference LABEL", "The baseline class, of three or more. By default, the last.")
+    add("--missing", "Refuse incomplete rows (the default), or drop and count them.", **MISSING)
+    add("--memory-limit SIZE", "Such as 500MB. Files that need more are streamed.")
+    _reading(command)
 
+    add = command.section("model")
+    add("--penalty X", "Its strength, by default 0. With cv, cross-validate.", type=number_or_cv)
+    add("--l1-ratio X", "From 0 for ridge, the default, to 1 for the lasso.", type=float)
+    add("--penalty-factor X", "A multiplier of the penalty for each term, in order.", **NUMBERS)
+    add("--standardize", "Whether the penalty ignores units. By default it does.", **ON_OFF)
+    add("--firth", "Use Firth's bias reduction, which is finite under separation.", **SWITCH)
+    add("--likelihood NAME", "zero_one, plus_minus or multinomial. By default the labels decide.")
 
-@section("Model")
-@dataclass(frozen=True)
-class Model:
-    """
-    Parameters
-    ----------
-    penalty
-        The strength of the penalty. By default there is none. With cv, cross-validation picks it.
-    l1_ratio
-        From 0 for ridge, the default, to 1 for the lasso.
-    penalty_factor
-        A multiplier of the penalty for each term, in order.
-    standardize
-        Whether the penalty ignores the columns' units. By default it does.
-    firth
-        Use Firth's bias reduction, which is finite under separation.
-    likelihood
-        zero_one, plus_minus or multinomial. By default the labels decide.
-    """
+    add = command.section("solver")
+    add("--solver NAME", "auto (the default), newton, lbfgs or gradient.")
+    add("--learning-rate X", "For the gradient solver. By default, from the curvature.", type=float)
+    add("--init X", "A starting coefficient for each term, in order.", **NUMBERS)
+    add("--tol X", "The tolerance at which to stop.", type=float)
+    add("--max-steps N", "The most updates to make.", type=int)
+    add("--batch-size N", "Rows in each minibatch of the gradient solver.", type=int)
+    add("--seed N", "For minibatches, folds and the bootstrap. By default 0.", type=int)
+    add("--stop-early", "Whether to stop on convergence. By default it does.", **ON_OFF)
 
-    penalty: float | Literal["cv"] | None = None
-    l1_ratio: float | None = None
-    penalty_factor: Numbers = None
-    standardize: bool | None = None
-    firth: Switch = False
-    likelihood: Text = None
+    add = command.section("inference")
+    errors = ("model", "hc0", "hc1", "hc2", "hc3")
+    add("--cov", "Model-based errors (the default without --weights), or robust.", choices=errors)
+    add("--cluster COLUMN", "Groups, for cluster-robust errors and for the bootstrap to resample.")
+    tests = ("wald", "profile")
+    add("--method", "Wald tests, or likelihood ratios (the default with --firth).", choices=tests)
+    add("--level P", "The coverage of the intervals, by default 0.95.", type=float, default=0.95)
+    add("--odds-ratios", "Add the odds ratios, with their intervals.", **SWITCH)
+    add("--margins", "Add the average marginal effect of each variable.", **SWITCH)
+    add("--bootstrap N", "Add a bootstrap with this many replicates.", type=int)
 
+    add = command.section("with --penalty cv")
+    add("--folds N|COLUMN", "A number of stratified folds, by default 5, or a column of labels.")
+    add("--penalties X", "Those to try. By default, 50 that span the useful range.", **NUMBERS)
 
-@section("Solver")
-@dataclass(frozen=True)
-class Solver:
-    """
-    Parameters
-    ----------
-    solver
-        auto (the default), newton, lbfgs or gradient.
-    learning_rate
-        For the gradient solver. By default it comes from the curvature.
-    init
-        A starting coefficient for each term, in order.
-    tol
-        The tolerance at which to stop.
-    max_steps
-        The most updates to make.
-    batch_size
-        Rows in each minibatch of the gradient solver.
-    seed
-        For minibatches, folds and the bootstrap. By default 0.
-    stop_early
-        Whether to stop on convergence, which is the default, or to make every step.
-    """
+    add = command.section("decisions", "A threshold is chosen on the held-out file.")
+    add("--evaluate FILE", "Held-out rows: add log loss, accuracy, AUC, Brier and calibration.")
+    add("--precision P", "Choose a threshold that has this precision on new data.", type=float)
+    add("--recall P", "Choose a threshold that has this recall on new data.", type=float)
+    add("--costs FP FN", "Choose the cheapest, given what each mistake costs.", type=float, nargs=2)
+    add("--confidence P", "That precision or recall is met; 0.95.", type=float, default=0.95)
 
-    solver: Text = None
-    learning_rate: float | None = None
-    init: Numbers = None
-    tol: float | None = None
-    max_steps: int | None = None
-    batch_size: int | None = None
-    seed: int | None = None
-    stop_early: bool | None = None
+    add = command.section("plots", "Each goes to a PNG, SVG or PDF file.")
+    add("--plot FILE", "The coefficients and their intervals.", type=Path)
+    add("--plot-curves FILE", "Held-out ROC, precision-recall and calibration curves.", type=Path)
+    add("--plot-cv FILE", "The cross-validated log loss at each penalty.", type=Path)
+    add("--plot-path FILE", "The coefficients at each penalty.", type=Path)
+
+    add = command.section("several machines", "Run the same command in every process.")
+    add("--coordinator HOST:PORT", "The address of process 0, which prints and saves.")
+    add("--processes N", "How many there are. Each reads a share of the files.", type=int)
+    add("--process-id I", "This process's number, from 0.", type=int)
+    add("--distributed", "Take those three from Slurm, Open MPI or Kubernetes.", **SWITCH)
 
 
-def given(*groups: Any, **more: Any) -> dict[str, Any]:
-    """The flags that were given, as keywords."""
-    pairs = [pair for group in groups if group is not None for pair in vars(group).items()]
-    return {name: value for name, value in [*pairs, *more.items()] if value is not None}
+def _predict(command: Parser) -> None:
+    """Write a CSV row for each row of data: the probability of each class, and the label."""
+    add = command.section("input and output")
+    add("model MODEL", "A file from jaxlogit fit --save.", type=Path)
+    add("data DATA", f"{FILES} Columns are matched by name.")
+    add("--threshold P", "Predict the positive above this; 0.5.", type=float, default=0.5)
+    add("--out FILE", "The file to write. By default, standard output.", type=Path)
+    add("--offset COLUMN", "Added to the score. By default, as in the fit.")
+    add("--missing", "With drop, incomplete rows get empty cells. By default, as fit.", **MISSING)
+    _reading(command, "By default they are read as they were for the fit.")
 
 
-_NAMES = [
-    *(name for group in (Data, Reading, Model, Solver) for name in group.__dataclass_fields__),
-    *("cov", "cluster", "method"),
-]
-_KEYWORD = re.compile(
-    rf"""(?<![\w'"`/=-])(?:({"|".join(_NAMES)})=("[^"]*"|'[^']*'|[\w.+-]*\w)?"""
-    rf"""|({"|".join(name for name in _NAMES if "_" in name)})\b)"""
-)
+def _reading(command: Parser, about: str | None = None) -> None:
+    add = command.section("CSV files", about)
+    add("--encoding NAME", "The text encoding, such as cp1252, if it is not UTF-8.")
+    add("--decimal MARK", "The decimal mark, if it is not a point.")
+    add("--thousands MARK", "The mark between thousands.")
+    add("--skip N", "How many lines stand above the header.", type=int)
+    add("--na-values TEXT", "A missing value, such as -999. It may be repeated.", action="append")
 
 
-def as_flags(message: object) -> str:
-    """A message in the command line's terms: `missing="drop"` reads `--missing drop`."""
-
-    def flag(found: re.Match[str]) -> str:
-        name, value = (found[1] or found[3]).replace("_", "-"), found[2]
-        if value in (None, "True", "False"):
-            return f"--no-{name}" if value == "False" else f"--{name}"
-        bare = value.strip("'\"")
-        return f"--{name} {bare if bare.isalnum() else value}"
-
-    return _KEYWORD.sub(flag, str(message))
+def _run(command: Parser) -> None:
+    """Run an experiment, check its claims and write a report."""
+    add = command.section("input and output")
+    add("config CONFIG", "A TOML file, or a config that ships with jaxlogit, such as quickstart.")
+    add("--set KEY=VALUE", "Such as model.penalty=0.01. It may be repeated.", action="append")
+    add("--out DIR", "For results.json and report.html. By default, under runs/.", type=Path)
 
 
-@contextmanager
-def speaking_of_flags() -> Iterator[None]:
-    """Restate the library's errors and warnings with `as_flags`."""
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-        warnings.showwarning = lambda message, *more, **named: show(
-            as_flags(message), *more, **named
-        )
-        try:
-            yield
-        except ValueError as error:
-            raise ValueError(as_flags(error)) from error
+def _verify(command: Parser) -> None:
+    """Check hand-derived gradients and Hessians against autodiff, and say what is wrong."""
+    about = (
+        "A Python file, which is run. It defines value(w, X, y), gradient(w, X, y) or hessian(w, "
+        "X, y), or calls jaxlogit.verify. Without one, the built-in closed forms are checked."
+    )
+    command.section("input")("derivation DERIVATION", about, type=Path, nargs="?")
+
+
+def number_or_cv(text: str) -> float | str:
+    return text if text == "cv" else float(text)
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}

@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 
-def check_outputs(outputs: Mapping[str, Path | None], inputs: Sequence[str | Path]) -> None:
+def check_outputs(outputs: Mapping[str, Path], inputs: Sequence[str | Path]) -> None:
     """Refuse a file, by its flag, that cannot be written or that the command needs otherwise."""
     written: dict[Path, str] = {}
     for flag, path in outputs.items():
-        if path is None:
-            continue
         if (other := written.setdefault(target := path.resolve(), flag)) != flag:
             raise ValueError(f"{other} and {flag} both name {path}. Give each its own file.")
         if path.exists():

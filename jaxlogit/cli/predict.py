@@ -5,58 +5,31 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TextIO
+from typing import Any, TextIO
 
-from jaxlogit.cli.flags import Reading, Text, given, speaking_of_flags
+import numpy as np
+import pyarrow as pa
+from pyarrow.csv import WriteOptions, write_csv
+
+from jaxlogit.cli.flags import given
+from jaxlogit.cli.messages import speaking_of_flags
 from jaxlogit.cli.output import check_outputs
-from jaxlogit.cli.startup import quick_imports
+from jaxlogit.data.dataset import Design
+from jaxlogit.data.labels import as_list
+from jaxlogit.data.source import expand
+from jaxlogit.errors import warn
+from jaxlogit.models.result import Fit
+from jaxlogit.models.saving import load
 from jaxlogit.text import printable, spreadsheet_safe
 from jaxlogit.writing import replacing
 
-if TYPE_CHECKING:
-    from jaxlogit.data.dataset import Design
-    from jaxlogit.models.result import Fit
 
-
-def predict(
-    model: Path,
-    data: str,
-    /,
-    *,
-    threshold: float = 0.5,
-    out: Path | None = None,
-    offset: Text = None,
-    missing: Literal["error", "drop"] | None = None,
-    reading: Reading | None = None,
-) -> int:
-    """Write a CSV row for each row of data: the probability of each class, and the label.
-
-    Columns are matched by name. By default, CSV files are read as they were for the fit.
-
-    Parameters
-    ----------
-    model
-        A file from jaxlogit fit --save.
-    data
-        A CSV or Parquet file, or a glob in quotes.
-    threshold
-        Of two classes, the positive is predicted where its probability exceeds this.
-    out
-        The file to write. By default, standard output.
-    offset
-        The column that is added to the score. By default, the fit's.
-    missing
-        With drop, an incomplete row gets empty cells. By default, as in the fit.
-    """
-    with quick_imports():
-        from jaxlogit.data.files import expand
-        from jaxlogit.models.saving import load
-
+def predict(model: Path, data: str, threshold: float, out: Path | None, **flags: Any) -> int:
     with speaking_of_flags():
         fitted = load(model)
-        check_outputs({"--out": out}, [model, *expand(data)])
-        encoding = replace(fitted.encoding, **given(missing=missing))
-        designs = encoding.designs(data, offset=offset, reading=given(reading))
+        check_outputs({"--out": out} if out else {}, [model, *expand(data)])
+        encoding = replace(fitted.encoding, **given(missing=flags.pop("missing")))
+        designs = encoding.designs(data, offset=flags.pop("offset"), **given(**flags))
         if out is None:
             _write(fitted, designs, threshold, sys.stdout)
         else:
@@ -65,14 +38,7 @@ def predict(
     return 0
 
 
-def _write(fitted: "Fit", designs: Iterable["Design"], threshold: float, file: TextIO) -> None:
-    import numpy as np
-    import pyarrow as pa
-    from pyarrow.csv import WriteOptions, write_csv
-
-    from jaxlogit.data.labels import as_list
-    from jaxlogit.errors import warn
-
+def _write(fitted: Fit, designs: Iterable[Design], threshold: float, file: TextIO) -> None:
     names = list(map(printable if file.isatty() else str, as_list(fitted.classes)))
     header = [*(f"probability_{name}" for name in names), "prediction"]
     labels = pa.array(map(spreadsheet_safe, names))

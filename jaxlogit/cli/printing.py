@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from jaxlogit.cli.flags import as_flags
+from jaxlogit.cli.messages import as_flags
 from jaxlogit.data.labels import as_list
 from jaxlogit.inference.table import Table
 from jaxlogit.models.result import Fit
@@ -29,6 +29,8 @@ def as_text(results: Mapping[str, Any]) -> str:
 def as_json(fitted: Fit, results: Mapping[str, Any]) -> str:
     extras = dict(results)
     summary = extras.pop("summary")
+    if "cross_validation" in extras:
+        extras["cross_validation"] = extras["cross_validation"].to_dict()
     content = {
         **{name: getattr(fitted, name) for name in (*_FACTS, "aliased", "separated")},
         "classes": as_list(fitted.classes),

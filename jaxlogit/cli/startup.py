@@ -2,9 +2,11 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 
 @contextmanager
@@ -20,3 +22,40 @@ def quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, unless JAX is already in use or has been given a folder."""
+    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with suppress(OSError):  # without the cache, commands only start more slowly
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(private_folder())
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def private_folder() -> Path:
+    """A folder for this jaxlib and processor, or OSError: whoever can write to it can run code."""
+    from importlib.metadata import version
+
+    from platformdirs import user_cache_path
+
+    root = user_cache_path("jaxlogit")
+    folder = root / f"jaxlib-{version('jaxlib')}-{_processor()}"
+    for each in (root, folder):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
+        found = each.lstat()
+        if os.name == "posix" and (found.st_uid != os.getuid() or found.st_mode & 0o777 != 0o700):
+            raise PermissionError(f"{each} is not private.")
+    return folder
+
+
+def _processor() -> str:
+    """Machines may share a home folder, and code compiled for one can crash another."""
+    import hashlib
+    import platform
+
+    described = Path("/proc/cpuinfo")
+    lines = described.read_text().splitlines() if described.exists() else [platform.processor()]
+    kinds = {line for line in lines if line.startswith(("model name", "flags", "Features"))}
+    identity = repr((platform.machine(), sorted(kinds or lines)))
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]

@@ -2,21 +2,12 @@
 
 from pathlib import Path
 
+from jaxlogit.text import printable
+from jaxlogit.verification.builtin import verify_closed_forms
+from jaxlogit.verification.derivation_file import verify_file
+
 
 def verify(derivation: Path | None = None) -> int:
-    """Check hand-derived gradients and Hessians against autodiff, and say what is wrong.
-
-    Parameters
-    ----------
-    derivation
-        A Python file, which is run. It defines value(w, X, y), gradient(w, X, y) or
-        hessian(w, X, y), or calls jaxlogit.verify. Without one, the built-in closed forms are
-        checked.
-    """
-    from jaxlogit.text import printable
-    from jaxlogit.verification.builtin import verify_closed_forms
-    from jaxlogit.verification.derivation_file import verify_file
-
     reports = verify_closed_forms() if derivation is None else verify_file(derivation)
     for name, report in reports.items():
         print(f"{printable(name)}: {report}\n")

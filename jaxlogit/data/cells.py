@@ -14,6 +14,7 @@ from jaxlogit.errors import DataError
 MISSING = ("na", "nan", "n/a", "#n/a")
 TRUTHS = {"true": 1.0, "false": 0.0}
 NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
+DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}(?!\d)")
 NA_REMEDY = "Correct the cell, or list its text in na_values if it marks a missing value."
 
 
@@ -24,6 +25,9 @@ class Cells(NamedTuple):
     text: pd.Series
     numbers: np.ndarray  # NaN where the cell is no number
     is_word: np.ndarray  # neither a number nor a spelling of "missing"
+
+    def row_numbers(self) -> np.ndarray:
+        return np.append(self.numbers, np.nan)[self.codes]
 
 
 def is_numeric(dtype: Any) -> bool:
@@ -69,7 +73,7 @@ def to_numbers(column: pd.Series, reading: Mapping[str, Any]) -> np.ndarray:
         word = cells.is_word.argmax()
         fault = f"Column {column.name!r} must hold numbers, but has {cells.text[word]!r}"
         raise RowError(fault, int((cells.codes == word).argmax()), number_remedy(cells.text[word]))
-    return np.append(cells.numbers, np.nan)[cells.codes]
+    return cells.row_numbers()
 
 
 def number_form(word: str) -> str | None:
@@ -77,7 +81,7 @@ def number_form(word: str) -> str | None:
     parts = re.fullmatch(
         r"[-+(]?([$€£¥₹]?)\s*[-+]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?\s*([^\d+]*?)\)?", word
     )
-    if parts is None or parts[2].lower() in ("st", "nd", "rd", "th"):
+    if parts is None or DATE.match(word) or parts[2].lower() in ("st", "nd", "rd", "th"):
         return None
     return parts[1] + parts[2]
 
@@ -99,46 +103,41 @@ def number_remedy(word: str) -> str:
 def to_levels(column: pd.Series, kind: str, reading: Mapping[str, Any]) -> pd.Categorical:
     """A column as categories of one kind: "str", "int", "float" or "bool"."""
     codes, distinct = factorize(column)
-    levels: list[Any] = distinct.tolist()
+    levels: list[Any]
     if kind == "str":
         absent = {"", *reading["na_values"]}
-        levels = [None if (text := spell(level)) in absent else text for level in levels]
-    elif not is_numeric(distinct.dtype):
-        cells = read_cells(column, reading)
+        levels = [None if text in absent else text for text in map(spell, distinct.tolist())]
+    elif is_numeric(distinct.dtype):
+        levels = [as_kind(level, kind) for level in distinct.tolist()]
+    else:
+        _, texts, numbers, words = read_cells(column, reading)
         levels = [
-            text if word else int(text) if re.fullmatch("[-+]?[0-9]{1,18}", text) else number
-            for text, number, word in zip(
-                cells.text, cells.numbers.tolist(), cells.is_word, strict=True
-            )
+            text if is_word else as_kind(number, kind, text)
+            for text, number, is_word in zip(texts, numbers.tolist(), words, strict=True)
         ]
-        levels = [
-            None if np.isnan(number) and not word else level
-            for level, number, word in zip(levels, cells.numbers, cells.is_word, strict=True)
-        ]
-    levels = [as_kind(level, kind) for level in levels]
-    index = {level: code for code, level in enumerate(dict.fromkeys(levels).keys() - {None})}
-    lookup = np.array([*(index.get(level, -1) for level in levels), -1], np.int32)
-    categories = pd.Index(list(index), dtype=object)
-    return pd.Categorical.from_codes(lookup[codes], categories, validate=False)
+    merged, categories = pd.factorize(np.array([*levels, None], object))  # None for the code -1
+    return pd.Categorical.from_codes(merged[codes], pd.Index(categories, object), validate=False)
 
 
 def spell(level: Any) -> str:
     return tidy_text(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
-def as_kind(level: Any, kind: str) -> Any:
-    """The level in the column's type, if that leaves its value as it is."""
-    if level is None or isinstance(level, str) or not np.isfinite(float(level)):
-        return level
-    cast = {"int": int, "float": float, "bool": bool}[kind](level)
-    return cast if cast == level else level
+def as_kind(number: Any, kind: str, text: str = "") -> Any:
+    """The number in the column's type, if that leaves its value as it is."""
+    if not np.isfinite(float(number)):
+        return number
+    if re.fullmatch("[-+]?[0-9]{1,18}", text):  # a float may have lost digits
+        number = int(text)
+    cast = {"int": int, "float": float, "bool": bool}[kind](number)
+    return cast if cast == number else number
 
 
 def group_labels(table: pd.DataFrame, name: str, reading: Mapping[str, Any]) -> np.ndarray:
     """A column of labels for groups of rows: numbers as they are, anything else as tidy text."""
     name = tidy_text(name)
     header = respell(table.columns.tolist(), [name])
-    require(header, [name], None)
+    require(header, [name])
     column = table.iloc[:, header.index(name)]
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = pd.Series(np.asarray(column))

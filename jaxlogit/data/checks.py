@@ -72,12 +72,17 @@ def as_vector(values: Any, name: str, n_rows: int | None) -> np.ndarray:
         values = values[:, 0]
     if values.ndim != 1:
         raise DataError(f"{name} must hold one value per row, but has shape {values.shape}.")
-    if n_rows is not None and len(values) != n_rows:
+    if n_rows is not None:
+        check_length(values, name, n_rows)
+    return values
+
+
+def check_length(values: np.ndarray, name: str, n_rows: int | str) -> None:
+    if len(values) != n_rows:
         raise DataError(
             f"The data have {n_rows} rows, but {name} has {len(values)}. "
             "Their lengths must be equal."
         )
-    return values
 
 
 def to_numpy(values: Any, name: str) -> np.ndarray:

@@ -77,20 +77,13 @@ class Encoding:
                 variables[factor.column] = tuple(sorted(levels, key=lambda x: x != factor.base))
         return variables
 
-    def design(
-        self, data: Any, *, offset: Any = None, reading: Mapping[str, Any] | None = None
-    ) -> "Design":
+    def design(self, data: Any, *, offset: Any = None) -> "Design":
         """The design of new data, with one row per input row."""
-        designs = list(self._designs(data, offset, reading, whole=True))
+        designs = list(self.designs(data, offset=offset))
         return designs[0] if len(designs) == 1 else type(designs[0]).joined(designs)
 
-    def designs(
-        self, data: Any, *, offset: Any = None, reading: Mapping[str, Any] | None = None
-    ) -> "Iterator[Design]":
-        """The same as `design`, in batches of bounded size. There is at least one."""
-        return self._designs(data, offset, reading, whole=False)
-
-    def _designs(self, data: Any, offset: Any, reading: Any, whole: bool) -> "Iterator[Design]":
+    def designs(self, data: Any, *, offset: Any = None, **reading: Any) -> "Iterator[Design]":
+        """The same, with files in batches of bounded size. There is at least one."""
         from jaxlogit.data import arrays
 
         refuse_other_order(data, {"offset": offset})
@@ -103,27 +96,20 @@ class Encoding:
             raise DataError("An offset needs two classes. Leave out offset.")
         if not is_table:
             return iter([arrays.array_design(self, data, offset)])
-        from jaxlogit.data.reuse import table_designs
+        from jaxlogit.data.apply import table_designs
 
-        return table_designs(self, data, offset, reading, whole)
+        return table_designs(self, data, offset, reading)
 
-    def labelled(
-        self,
-        data: Any,
-        target: Any = None,
-        *,
-        reading: Mapping[str, Any] | None = None,
-        **row_columns: Any,
-    ) -> "Dataset":
+    def labelled(self, data: Any, target: Any = None, **row_columns: Any) -> "Dataset":
         """Held-out rows with their labels, in memory. Column names default to the fit's."""
         from jaxlogit.data import arrays
 
         given = {role: values for role, values in row_columns.items() if values is not None}
         refuse_other_order(data, {"the target": target, **given})
         if arrays.is_table(data):
-            from jaxlogit.data.reuse import labelled_table
+            from jaxlogit.data.apply import labelled_table
 
-            dataset = labelled_table(self, data, target, given, reading)
+            dataset = labelled_table(self, data, target, given)
         else:
             X = arrays.matrix_for(self, data)
             dataset = arrays.load_arrays(X, target, self.row_options(given), Peers(), self)
@@ -169,7 +155,7 @@ class Encoding:
                 raise ValueError(f"{name} has the wrong type")
         plain = {name: saved[name] for name in PLAIN_FIELDS}
         options = DataOptions(missing=saved["missing"], **saved["reading"])
-        plain["reading"] = {name: getattr(options, name) for name in READING if saved["reading"]}
+        plain["reading"] = reading_of(options) if saved["reading"] else {}
         terms, classes = tuple(saved["terms"]), labels.labels_from_json(saved["classes"])
         names, reference = labels.as_list(classes), saved["reference"]
         if len(names) < 2 or names != sorted(set(names)) or not 0 <= reference < len(names):
@@ -183,6 +169,10 @@ class Encoding:
             raise ValueError("the terms do not match the columns that make them")
         positive = names[1 - reference] if len(names) == 2 else None
         return cls(terms, classes, positive, names[reference], recipe=recipe, **plain)
+
+
+def reading_of(options: DataOptions) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in READING}
 
 
 @lru_cache(maxsize=8)

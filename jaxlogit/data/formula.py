@@ -1,12 +1,13 @@
 """From a target or a formula to a response and terms. formulaic does the algebra of terms."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from jaxlogit.data.expressions import Factor
-from jaxlogit.data.frames import require, respell, tidy_text
+from jaxlogit.data.frames import respell, tidy_text
 from jaxlogit.errors import DataError
 
 MAX_TERMS = 100_000
@@ -22,6 +23,14 @@ class Formula:
     intercept: bool = True
     takes_all: bool = False  # whether the terms depend on which columns there are
 
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        return {factor.name: factor for term in self.terms for factor in term}
+
+    @cached_property
+    def variables(self) -> list[str]:
+        return list(dict.fromkeys(name for f in self.factors.values() for name in f.variables))
+
 
 def split(target: str, header: Sequence[str]) -> tuple[Factor, str | None]:
     """The response, and the right side if the target is a formula."""
@@ -34,7 +43,7 @@ def split(target: str, header: Sequence[str]) -> tuple[Factor, str | None]:
     return Factor(name, bool(computed)), sides[2] if sides else None
 
 
-def parse(target: Any, header: list[str], reserved: Collection[str], source: str | None) -> Formula:
+def parse(target: Any, header: list[str], reserved: list[str], require: Callable) -> Formula:
     """Read a column name or a formula. Any other target leaves every column a predictor."""
     response, right = split(target, header) if isinstance(target, str) else (None, None)
     taken = {*reserved, *(response.variables if response else ())}
@@ -46,17 +55,15 @@ def parse(target: Any, header: list[str], reserved: Collection[str], source: str
     else:
         named = mentioned(str(right))
     header = respell(header, [*taken, *named])
-    require(header, [*sorted(taken), *named], source)
+    require(header, [*sorted(taken), *named])
     others = [name for name in header if name not in taken]
     if plain:
         terms = [(Factor(name),) for name in (others if right is None else dict.fromkeys(named))]
         formula = Formula(response, list(terms), takes_all=right is None)
     else:
         formula = expand(response, str(right), others)
-    if response and response.column and right is not None:
-        for factor in (factor for term in formula.terms for factor in term):
-            if response.column in factor.variables:
-                raise DataError(f"{response.column!r} is on both sides of the formula. Remove one.")
+    if response and response.column in formula.variables:
+        raise DataError(f"{response.column!r} is on both sides of the formula. Remove one.")
     return formula
 
 

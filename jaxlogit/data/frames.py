@@ -25,7 +25,8 @@ class Batch:
     is_csv: bool = False
     start: int = 0  # how many rows came before, in all batches
 
-    def place(self, number: int) -> str:
+    def place(self, row: int) -> str:
+        number = self.frame.index[row]
         place = f"line {number}" if self.is_csv else f"row {number} (counting from 0)"
         return place if self.path is None else f"{place} of {self.path}"
 
@@ -39,22 +40,34 @@ def to_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, dict | np.ndarray):
         data = from_columns(data)
     elif not isinstance(data, pd.DataFrame):
-        import pyarrow as pa
-
-        data = data.collect() if hasattr(data, "collect") else data
-        table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
-        data = table.to_pandas(split_blocks=True)
-        # Outside pandas, unordered categories come in order of appearance.
-        if table.schema.pandas_metadata is None:
-            for name, column in data.select_dtypes("category").items():
-                if not column.cat.ordered:
-                    data[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+        data = from_arrow(data)
     names = [tidy_text(name) for name in data.columns.tolist()]
+    frame = data.reset_index(drop=True)
+    frame.columns = pd.Index(names, object)  # pandas' own type for text is slower to look up
     unnamed = [j for j, name in enumerate(names) if UNNAMED.fullmatch(name)]
-    idle = {j for j in unnamed if j == 0 or data.iloc[:, j].isna().all()}
-    frame = data.set_axis(names, axis=1).reset_index(drop=True)
-    frame = frame.iloc[:, [j for j in range(len(names)) if j not in idle]] if idle else frame
+    if idle := {j for j in unnamed if j == 0 or frame.iloc[:, j].isna().all()}:
+        frame = frame.iloc[:, [j for j in range(len(names)) if j not in idle]]
     refuse_duplicates(frame.columns.tolist(), "The table")
+    return frame
+
+
+def from_arrow(data: Any) -> pd.DataFrame:
+    import pyarrow as pa
+
+    data = data.collect() if hasattr(data, "collect") else data
+    if type(data).__module__.startswith("polars"):  # whose 128-bit integers Arrow lacks
+        for column in data:
+            if str(column.dtype).endswith("Int128"):
+                narrow = column.cast(int, strict=False)
+                fits = narrow.null_count() == column.null_count()
+                data = data.with_columns(narrow if fits else column.cast(str))
+    table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
+    frame = table.to_pandas(split_blocks=True)
+    # Outside pandas, unordered categories come in order of appearance.
+    if table.schema.pandas_metadata is None:
+        for name, column in frame.select_dtypes("category").items():
+            if not column.cat.ordered:
+                frame[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
     return frame
 
 
@@ -95,13 +108,19 @@ def respell(header: Sequence[str], wanted: Collection[str]) -> list[str]:
     return names
 
 
-def require(header: Sequence[str], wanted: Iterable[str], source: str | None) -> None:
+def require(
+    header: Sequence[str], wanted: Iterable[str], path: str | None = None, skip: int = 0
+) -> None:
     present = set(header)
-    for name in wanted:
-        if name not in present:
-            hint = suggest(name, header) if header else "It has no columns."
-            if len(header) == 1 and source:
-                hint += " Cells must be separated by commas, semicolons, tabs or |."
-            if header and all(re.fullmatch(r"[-+.,\d]+", each) for each in header):
-                hint += " The first row must hold the column names."
-            raise DataError(f"{source or 'The table'} has no column {name!r}. {hint}")
+    if (name := next((name for name in wanted if name not in present), None)) is None:
+        return
+    hint = suggest(name, header) if header else "It has no columns."
+    if any(re.match(rf"{re.escape(name)}\W", each) for each in header):
+        hint += " In a formula, put a name with spaces or signs in backticks."
+    if len(header) == 1 and path:
+        hint += " Cells must be separated by commas, semicolons, tabs or |."
+    if skip and path:
+        hint += f" The header was taken from below line {skip}, because of skip={skip}."
+    elif header and all(re.fullmatch(r"[-+.,\d]+", each) for each in header):
+        hint += " The first row must hold the column names."
+    raise DataError(f"{path or 'The table'} has no column {name!r}. {hint}")

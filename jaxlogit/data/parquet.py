@@ -41,8 +41,7 @@ def pieces(file: pq.ParquetFile, limit: int) -> Iterator[pa.Table]:
         with ExitStack() as stack:
             bands = []
             for first in range(0, len(schema), width):
-                bands.append(Store(stack))
-                bands[-1].spill()
+                bands.append(Store(stack, on_disk=True))
                 names = schema.names[first : first + width]
                 for piece in file.iter_batches(rows, [group], names, use_threads=False):
                     bands[-1].append(piece.columns)

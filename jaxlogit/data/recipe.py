@@ -24,7 +24,7 @@ class Recipe:
     response: Factor | None
     factors: dict[str, Factor]
     variables: dict[str, list[Any] | None]  # each column's levels, or None for numbers
-    blocks: list[list[tuple[str, bool]]] = field(default_factory=list)
+    blocks: list[list[tuple[str, bool]]]
     levels: dict[str, list[Any]] = field(default_factory=dict)  # of the categorical factors
     states: dict[str, dict[str, Any]] = field(default_factory=dict)
     response_text: list[str] = field(default_factory=list)  # text columns in a computed response
@@ -118,8 +118,8 @@ class Recipe:
         return {
             "response": self.response and [self.response.name, self.response.computed],
             "factors": [[factor.name, factor.computed] for factor in self.factors.values()],
-            "variables": [[name, levels] for name, levels in self.variables.items()],
-            "blocks": [[list(factor) for factor in block] for block in self.blocks],
+            "variables": list(self.variables.items()),
+            "blocks": self.blocks,
             "levels": self.levels,
             "states": self.states,
             "response_text": self.response_text,
@@ -143,9 +143,8 @@ class Recipe:
                 and 0 < len(set(levels)) == len(levels)
             ):
                 raise ValueError("a list of levels is not valid")
-        if {v for factor in recipe.factors.values() for v in factor.variables} != {
-            *recipe.variables
-        }:
+        used = {name for factor in recipe.factors.values() for name in factor.variables}
+        if used != recipe.variables.keys():
             raise ValueError("the factors do not match the variables")
         return recipe
 

@@ -2,18 +2,60 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxlogit.data import cells, labels
-from jaxlogit.data.checks import RowError, check_row_columns, refuse_cell, refuse_non_finite
+from jaxlogit.data.checks import (
+    ROW_COLUMNS,
+    RowError,
+    as_numbers,
+    as_vector,
+    check_length,
+    check_row_columns,
+    refuse_cell,
+    refuse_non_finite,
+)
 from jaxlogit.data.expressions import Factor
-from jaxlogit.data.frames import Batch
+from jaxlogit.data.frames import Batch, tidy_text
+from jaxlogit.data.recipe import Recipe
+from jaxlogit.data.source import Source
 from jaxlogit.errors import DataError
+from jaxlogit.options import DataOptions
+
+
+class Roles:
+    """The target, counts, weights, trials and offset: each in the table, or an array beside it."""
+
+    def __init__(self, options: DataOptions) -> None:
+        self.factors: dict[str, Factor] = {}
+        self.arrays: dict[str, np.ndarray] = {}
+        for role in ROW_COLUMNS:
+            if isinstance(given := getattr(options, role), str):
+                self.factors[role] = Factor(tidy_text(given))
+            elif given is not None:
+                self.arrays[role] = as_numbers(given, role, None)
+
+    def add_target(self, target: Any, response: Factor | None) -> None:
+        if response is None and target is None:
+            raise DataError("The target is missing. Give labels, a column's name or a formula.")
+        if response is None:
+            self.arrays["target"] = as_vector(target, "the target", None)
+        elif response.calls:
+            raise DataError(f"The target cannot use center, scale, poly or bs: {response.name!r}.")
+        else:
+            self.factors["target"] = response
+
+    @property
+    def variables(self) -> list[str]:
+        return [name for factor in self.factors.values() for name in factor.variables]
+
+    def check_lengths(self, n_rows: int) -> None:
+        for role, values in self.arrays.items():
+            check_length(values, role, n_rows)
 
 
 @dataclass
@@ -21,11 +63,12 @@ class Rows:
     """Indexed by a column's name, it gives that column's values."""
 
     batch: Batch
-    used: Any  # the positions of these rows in the batch
+    complete: np.ndarray  # which of the batch's rows are used
     numbers: np.ndarray  # the numeric predictors
     position: Mapping[str, int]  # of each in `numbers`
     others: dict[str, Any]
-    roles: dict[str, Any]  # "target", "counts", "weights", "trials", "offset"
+    roles: dict[str, Any]
+    first: int = 0  # how many of the used rows come before these
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -33,15 +76,13 @@ class Rows:
     def __getitem__(self, name: str) -> Any:
         return self.numbers[:, self.position[name]] if name in self.position else self.others[name]
 
-    def take(self, rows: Any) -> "Rows":
-        others, roles = (
-            {k: v[rows] for k, v in each.items()} for each in (self.others, self.roles)
-        )
-        used = self.used[rows] if isinstance(rows, slice) else np.asarray(self.used)[rows]
-        return replace(self, used=used, numbers=self.numbers[rows], others=others, roles=roles)
+    def take(self, rows: Any, **changes: Any) -> "Rows":
+        others = {name: values[rows] for name, values in self.others.items()}
+        roles = {role: values[rows] for role, values in self.roles.items()}
+        return replace(self, numbers=self.numbers[rows], others=others, roles=roles, **changes)
 
     def pieces(self, size: int) -> Iterator["Rows"]:
-        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+        return (self.take(slice(at, at + size), first=at) for at in range(0, len(self), size))
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
@@ -63,93 +104,83 @@ class Rows:
         try:
             yield
         except RowError as error:
-            number = self.batch.frame.index[self.used[error.row]]
-            raise error.at(self.batch.place(number)) from None
+            row = np.flatnonzero(self.complete)[self.first + error.row]
+            raise error.at(self.batch.place(row)) from None
 
 
-@dataclass
 class Reader:
-    """Which columns to take from each batch, and as what."""
+    """Takes Rows from each batch. A column's kind is "number", or the type of its levels."""
 
-    predictors: Mapping[str, str]  # each variable's kind: "number", or the type of its levels
-    reading: Mapping[str, Any]
-    missing: str
-    roles: Mapping[str, Any] = field(default_factory=dict)  # a Factor or an array for each
-    kinds: Mapping[str, str] = field(default_factory=dict)  # of the variables that roles use
-
-    @cached_property
-    def position(self) -> dict[str, int]:
-        numeric = (name for name, kind in self.predictors.items() if kind == "number")
-        return {name: j for j, name in enumerate(numeric)}
+    def __init__(
+        self, source: Source, recipe: Recipe, roles: Roles, kinds: Mapping[str, str], missing: str
+    ) -> None:
+        self.reading, self.recipe, self.roles = source.reading, recipe, roles
+        self.kinds, self.missing = kinds, missing
+        numeric = (name for name in recipe.variables if kinds[name] == "number")
+        self.position = {name: j for j, name in enumerate(numeric)}
+        # A table of plain numbers is not scanned, any more than an array: a NaN shows in the
+        # first scores, and has the same row and column there.
+        self.scans = source.is_files or missing == "drop" or not recipe.is_plain
 
     def read(self, batch: Batch) -> Rows:
         n_rows = len(batch.frame)
-        rows = Rows(batch, range(n_rows), np.empty((n_rows, 0)), self.position, {}, {})
+        rows = Rows(batch, np.ones(n_rows, bool), np.empty((n_rows, 0)), self.position, {}, {})
+        for role, values in self.roles.arrays.items():
+            rows.roles[role] = values[batch.start : batch.start + n_rows]
+            if len(rows.roles[role]) < n_rows:
+                check_length(values, role, "more")
         with rows.located():
-            rows.numbers = self._numbers(batch)
-            for name, kind in {**self.kinds, **self.predictors}.items():
+            rows.numbers = self._numbers(batch.frame)
+            for name in self.kinds:
                 if name not in self.position:
-                    rows.others[name] = self._column(
-                        batch.frame[name], kind, name in self.predictors
-                    )
-            for role, values in self.roles.items():
-                if not isinstance(values, Factor):
-                    rows.roles[role] = values[batch.start : batch.start + n_rows]
-                    if len(rows.roles[role]) < n_rows:
-                        raise wrong_length(role, values, "more")
-            suspect = rows.numbers.dtype.kind == "f" and not all_finite(rows.numbers)
-            complete = self._complete(rows, suspect)
-        rows = rows if complete.all() else rows.take(complete)
+                    rows.others[name] = self._column(batch.frame[name], name)
+            gaps = {f"Column {name!r}": pd.isna(values) for name, values in rows.others.items()}
+            gaps |= {role: pd.isna(values) for role, values in rows.roles.items()}
+            has_gaps = any(gap.any() for gap in gaps.values())
+            if has_gaps or not all_finite(rows.numbers if self.scans else rows.numbers[:1]):
+                complete = self._complete(rows, gaps)
+                rows, has_gaps = rows.take(complete, complete=complete), True
         with rows.located():
-            if suspect:
+            if has_gaps:
                 refuse_non_finite(rows.numbers, list(self.position))
-            for role, values in self.roles.items():
-                if isinstance(values, Factor):
-                    value = values.evaluate(rows, {})
-                    rows.roles[role] = value if role == "target" else np.asarray(value, float)
+            for role, factor in self.roles.factors.items():
+                value = factor.evaluate(rows, {})
+                rows.roles[role] = value if role == "target" else np.asarray(value, float)
             check_row_columns(rows.columns)
         return rows
 
-    def _numbers(self, batch: Batch) -> np.ndarray:
+    def _numbers(self, table: pd.DataFrame) -> np.ndarray:
         """The numeric predictors: a view where pandas holds them in one block, else one copy."""
-        frame = batch.frame[list(self.position)]
+        frame = table.take(table.columns.get_indexer(pd.Index(self.position, object)), axis=1)
         dtypes = frame.dtypes.tolist()
+        if all(isinstance(each, np.dtype) and cells.is_numeric(each) for each in set(dtypes)):
+            return frame.to_numpy(None if len(set(dtypes)) == 1 else float)
         for name, dtype in zip(self.position, dtypes, strict=True):
-            if not cells.is_numeric(dtype):
-                frame[name] = batch.frame[name] = cells.to_numbers(frame[name], self.reading)
-        if not all(isinstance(dtype, np.dtype) for dtype in set(dtypes)):
-            return frame.to_numpy(np.float64, na_value=np.nan)
-        return frame.to_numpy(None if len(set(dtypes)) == 1 and dtypes[0].kind != "O" else float)
+            if not cells.is_numeric(dtype):  # in the table too, for later passes and for margins
+                frame[name] = table[name] = cells.to_numbers(frame[name], self.reading)
+        return frame.to_numpy(np.float64, na_value=np.nan)
 
-    def _column(self, column: pd.Series, kind: str, is_predictor: bool) -> Any:
-        if kind == "number":
+    def _column(self, column: pd.Series, name: str) -> Any:
+        if self.kinds[name] == "number":
             return cells.to_numbers(column, self.reading)
         is_array = isinstance(column.dtype, np.dtype) and cells.is_numeric(column.dtype)
-        if is_array and kind != "str" and not is_predictor:
+        if is_array and self.kinds[name] != "str" and name not in self.recipe.variables:
             return column.to_numpy()
-        return cells.to_levels(column, kind, self.reading)
+        return cells.to_levels(column, self.kinds[name], self.reading)
 
-    def _complete(self, rows: Rows, suspect: bool) -> np.ndarray:
+    def _complete(self, rows: Rows, gaps: dict[str, np.ndarray]) -> np.ndarray:
         """The one mask of rows to use. Under missing="error", only wholly empty rows fail it."""
-        gaps = {f"Column {name!r}": pd.isna(values) for name, values in rows.others.items()}
-        gaps |= {role: pd.isna(values) for role, values in rows.roles.items()}
-        incomplete = np.isnan(rows.numbers).any(axis=1) if suspect else np.zeros(len(rows), bool)
-        for gap in gaps.values():
-            incomplete |= gap
-        if self.missing == "error" and incomplete.any():
-            faulty, frame = incomplete, rows.batch.frame
-            has_target = isinstance(self.roles.get("target"), Factor) and frame.shape[1] > 1
-            if has_target or (rows.batch.is_csv and "target" not in self.roles):
-                faulty = incomplete & frame.notna().any(axis=1).to_numpy()
-            if faulty[row := faulty.argmax()]:
-                gaps = {f"Column {name!r}": np.isnan(rows[name]) for name in self.position} | gaps
-                refuse_gap(gaps, int(row))
+        gaps = {f"Column {name!r}": np.isnan(rows[name]) for name in self.position} | gaps
+        faulty = incomplete = np.any(list(gaps.values()), axis=0)
+        if self.missing == "drop":
+            return ~incomplete
+        frame, has_target = rows.batch.frame, "target" in self.roles.factors
+        is_prediction = not has_target and "target" not in self.roles.arrays
+        if (has_target and frame.shape[1] > 1) or (is_prediction and rows.batch.is_csv):
+            faulty = incomplete & frame.notna().any(axis=1).to_numpy()
+        if faulty[row := faulty.argmax()]:
+            refuse_gap(gaps, int(row))
         return ~incomplete
-
-    def check_lengths(self, n_rows: int) -> None:
-        for role, values in self.roles.items():
-            if not isinstance(values, Factor) and len(values) != n_rows:
-                raise wrong_length(role, values, n_rows)
 
 
 def refuse_gap(gaps: Mapping[str, np.ndarray], row: int) -> None:
@@ -162,10 +193,4 @@ def refuse_gap(gaps: Mapping[str, np.ndarray], row: int) -> None:
 
 def all_finite(numbers: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(numbers.sum()))
-
-
-def wrong_length(role: str, values: np.ndarray, n_rows: object) -> DataError:
-    return DataError(
-        f"The data have {n_rows} rows, but {role} has {len(values)}. Their lengths must be equal."
-    )
+        return numbers.dtype.kind != "f" or bool(np.isfinite(numbers.sum()))

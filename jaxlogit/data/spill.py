@@ -1,7 +1,6 @@
 """How much memory there is, and anonymous temporary files for what does not fit in it."""
 
 import math
-import os
 import pickle
 import re
 import tempfile
@@ -75,10 +74,10 @@ def write(file: IO[bytes], data: Any) -> None:
 class Store:
     """A list to append to and then read in passes. After `spill` it lives on disk."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, on_disk: bool = False) -> None:
         self.stack = stack
         self.items: list[Any] = []  # on disk, the size of each
-        self.file: IO[bytes] | None = None
+        self.file = temporary_file(stack) if on_disk else None
 
     def append(self, item: Any) -> None:
         if self.file is not None:
@@ -129,7 +128,7 @@ class DiskArray:
         shape = (max(0, stop - start), *self.shape[1:])
         with self.lock:
             self._seek(start)
-            return np.fromfile(self.file, self.dtype, int(np.prod(shape))).reshape(shape)
+            return np.fromfile(self.file, self.dtype, math.prod(shape)).reshape(shape)
 
     def _seek(self, row: int) -> None:
-        self.file.seek(row * int(np.prod(self.shape[1:])) * self.dtype.itemsize, os.SEEK_SET)
+        self.file.seek(row * math.prod(self.shape[1:]) * self.dtype.itemsize)

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import jaxlogit as jl
-from jaxlogit import options
-from jaxlogit.cli import flags
+from jaxlogit.cli import flags, messages
 from tests.cli.files import command, study
 
 SHOW_WARNINGS = pytest.mark.filterwarnings("always::jaxlogit.errors.FitWarning")
@@ -54,13 +52,8 @@ def test_a_label_stays_text(capsys, label):
 
 
 def test_every_keyword_has_a_flag():
-    def names(*groups):
-        return {field.name for group in groups for field in fields(group)}
-
-    keywords = names(options.DataOptions, options.ModelOptions, options.SolverOptions)
-    offered = names(flags.Data, flags.Reading, flags.Model, flags.Solver)
-    assert offered <= keywords
-    assert keywords - offered <= {"distributed", "trace"}
+    offered = flags.parse(["fit", "study.csv", "cured"])
+    assert set(messages.KEYWORDS) - set(offered) == {"trace"}
 
 
 @SHOW_WARNINGS
@@ -95,7 +88,9 @@ def test_inference_and_decisions_are_the_librarys(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--wieghts dose", "wieghts"),
+        ("--wieghts dose", "--wieghts. Did you mean '--weights'"),
+        ("+ arm", "Quote a formula"),
+        ("--tol -1e-3", "tol must"),
         ("--positive maybe", "--positive maybe is not one of the classes"),
         ("--penalty -1", "penalty must"),
         ("--level 95", "level must"),
@@ -128,7 +123,7 @@ def test_errors_name_the_flag_that_mends_them(capsys, frame):
 
 def test_names_in_a_message_are_not_taken_for_keywords():
     message = "Column 'max_steps' of runs/seed=1/batch_size.csv"
-    assert flags.as_flags(message) == message
+    assert messages.as_flags(message) == message
 
 
 def test_a_real_process_prints_only_json_and_imports_nothing_slow(tmp_path):

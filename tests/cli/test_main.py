@@ -7,7 +7,7 @@ from importlib.metadata import version
 import pytest
 
 from jaxlogit import cli
-from jaxlogit.cli.cache import private_folder
+from jaxlogit.cli.startup import private_folder
 
 
 def python(code, **options):
@@ -66,7 +66,7 @@ def test_the_cache_is_used_only_while_it_is_private(tmp_path, monkeypatch):
 
     def chosen():
         code = (
-            "import os, jaxlogit.cli.cache as c; c.keep_compiled_programs();"
+            "import os, jaxlogit.cli.startup as c; c.keep_compiled_programs();"
             "print(os.environ.get('JAX_COMPILATION_CACHE_DIR'))"
         )
         return python(code, stdout=subprocess.PIPE, check=True).stdout.decode().strip()

@@ -117,7 +117,7 @@ def test_a_model_of_arrays_takes_a_table_by_name_or_in_order():
 
 def test_designs_come_in_batches(dataset, tmp_path):
     FRAME.to_csv(path := tmp_path / "new.csv", index=False)
-    parts = [part.X for part in dataset.encoding.designs(path, reading={"memory_limit": "1kB"})]
+    parts = [part.X for part in dataset.encoding.designs(path, memory_limit="1kB")]
     assert max(part.size for part in parts) <= 1000
     np.testing.assert_allclose(np.concatenate(parts), dataset.X, atol=1e-14)
 

@@ -1,13 +1,11 @@
-"""CSV and Parquet files, read in batches."""
+"""CSV files in batches. pandas parses them, once the separator and the header are known."""
 
 import csv
-import glob
 import gzip
-import os
-import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -22,90 +20,37 @@ SAMPLE_ROWS = 30
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def expand(data: Any) -> list[str]:
-    """The files that a path, a glob or a list of them names. Each glob's are sorted."""
-    files = []
-    for each in data if isinstance(data, list | tuple) else [data]:
-        pattern = os.path.expanduser(os.fspath(each))
-        if os.path.isdir(pattern):
-            example = os.path.join(pattern, "*.csv")
-            raise DataError(f"{pattern} is a folder. Name its files with a glob, like {example!r}.")
-        if os.path.exists(pattern) and not os.path.isfile(pattern):
-            raise DataError(f"{pattern} is not a regular file. Save the data to a file first.")
-        matches = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
-        if not (matches := sorted(filter(os.path.isfile, matches))):
-            raise DataError(f"No file matches {pattern!r}. Check the path.")
-        files += matches
-    return files
-
-
-def read_file(
-    path: str,
-    reading: Mapping[str, Any],
-    limit: int,
-    wanted: Collection[str],
-    text: Collection[str],
-    keep_gaps: bool = False,
+def read_csv(
+    path: str, reading: Mapping[str, Any], limit: int, kinds: Mapping[str, str], keep_gaps: bool
 ) -> Iterator[Batch]:
-    """At least one batch, each well within `limit` bytes. A CSV's `text` columns stay text.
-
-    With a limit of 0, only the column names of the first batch are of use. With `keep_gaps`,
-    a CSV row of empty cells between others is a row.
-    """
-    with explained(path, reading):
-        with open(path, "rb") as file:
-            is_parquet = file.read(4) == b"PAR1" or path.lower().endswith((".parquet", ".pq"))
-        if is_parquet:
-            from jaxlogit.data.parquet import read_parquet
-
-            yield from read_parquet(path, limit)
-        else:
-            yield from read_csv(path, reading, limit, wanted, text, keep_gaps)
-
-
-@contextmanager
-def explained(path: str, reading: Mapping[str, Any]) -> Iterator[None]:
     try:
-        yield
-    except DataError:
-        raise
+        for frame in frames(path, reading, limit, kinds, keep_gaps):
+            yield Batch(frame, path, is_csv=True)
     except UnicodeError as error:
-        raise not_text(path, reading) from error
+        raise DataError(
+            f"{path} is not {reading['encoding'].removesuffix('-sig')} text. Give its encoding, "
+            'such as encoding="cp1252" or encoding="utf-16". Save a workbook as CSV or Parquet.'
+        ) from error
     except pd.errors.ParserError as error:
         raise DataError(
             f"Cannot read {path}: {str(error).split('C error: ')[-1].strip()}. Look for an "
             "unclosed quote, or a cell that holds the separator and is not in quotes."
         ) from error
-    except (OSError, ValueError, LookupError, EOFError, csv.Error, zlib.error) as error:
-        raise DataError(f"Cannot read {path}: {error}") from error
 
 
-def not_text(path: str, reading: Mapping[str, Any]) -> DataError:
-    return DataError(
-        f"{path} is not {reading['encoding'].removesuffix('-sig')} text. Give its encoding, such "
-        'as encoding="cp1252" or "utf-16". Save a workbook or other format as CSV or Parquet.'
-    )
-
-
-def read_csv(
-    path: str,
-    reading: Mapping[str, Any],
-    limit: int,
-    wanted: Collection[str],
-    text: Collection[str],
-    keep_gaps: bool = False,
-) -> Iterator[Batch]:
+def frames(
+    path: str, reading: Mapping[str, Any], limit: int, kinds: Mapping[str, str], keep_gaps: bool
+) -> Iterator[pd.DataFrame]:
     opener: Any = gzip.open if path.lower().endswith(".gz") else open
-    with opener(path, "rt", encoding=reading["encoding"]) as file:
+    opened = partial(opener, path, "rt", encoding=reading["encoding"])
+    with opened() as file:
         lines = list(islice(file, reading["skip"], reading["skip"] + SAMPLE_ROWS))
         if any("\0" in line for line in lines):
-            raise not_text(path, reading)
+            raise UnicodeError
         separator, header, line, width = find_header(lines, path, reading["skip"])
-        header = respell(header, wanted)
-        named = [j for j, name in enumerate(header) if not UNNAMED.fullmatch(name)]
-        refuse_duplicates(names := [header[j] for j in named], path)
-        # One column to spare: pandas silently cuts a long row that starts a batch.
-        unnamed = sorted(set(range(1, width + 1)).difference(named))
+        names = {j: x for j, x in enumerate(respell(header, kinds)) if not UNNAMED.fullmatch(x)}
+        refuse_duplicates(list(names.values()), path)
+        padding = cache(lambda: padding_lines(opened, separator, line, width))
         file.seek(0)
         for _ in range(line):
             file.readline()
@@ -114,9 +59,9 @@ def read_csv(
             Preceded(separator * width + "\n", file),
             sep=separator,
             header=0,
-            names=range(width + 1),
+            names=range(width + 1),  # one to spare: it cuts a long row that starts a batch
             index_col=False,
-            dtype={j: "str" for j in named if header[j] in text},
+            dtype={j: "str" for j, name in names.items() if kinds.get(name, "number") != "number"},
             chunksize=batch_rows(limit, width),
             keep_default_na=False,
             na_values=["", *reading["na_values"]],
@@ -125,42 +70,40 @@ def read_csv(
             low_memory=False,
             decimal=reading["decimal"],
         )
-        last, padding = None, None
+        last = None
         for frame in chunks:
             frame.index += line + 1
-            for j in unnamed:
-                if (filled := frame[j].first_valid_index()) is not None:
+            for j in range(1, width + 1):
+                if j not in names and (filled := frame[j].first_valid_index()) is not None:
                     raise DataError(
                         f"Line {filled} of {path} has a cell ({str(frame[j][filled])!r}) in column "
                         f"{j + 1}, which has no name. Name the column, or quote cells that hold "
                         f"{separator!r}. If a title stands above the header, pass it with skip."
                     )
-            frame = frame[named].set_axis(names, axis=1)
-            if names and frame[names[0]].hasnans:
-                if keep_gaps and frame.isna().all(axis=1).any():
-                    if padding is None:
-                        with opener(path, "rt", encoding=reading["encoding"]) as again:
-                            padding = padding_lines(again, separator, line, width)
-                    frame = frame[~frame.index.isin(padding)]
+            frame = frame[list(names)].set_axis(pd.Index(names.values(), object), axis=1)
+            if names and frame.iloc[:, 0].hasnans and (empty := frame.isna().all(axis=1)).any():
+                if keep_gaps:
+                    frame = frame[~frame.index.isin(padding())]
                 elif width > 1:
-                    frame = frame.dropna(how="all")
-            yield Batch(frame, path, is_csv=True)
-            last = frame.iloc[:, :1].copy() if frame.size else last
+                    frame = frame[~empty]
+            yield frame
+            last = frame.iloc[:, 0].copy() if frame.size else last
         if last is not None:
-            refuse_totals(last.iloc[:, 0], path)
+            refuse_totals(last, path)
 
 
-def padding_lines(file: Any, separator: str, line: int, width: int) -> list[int]:
+def padding_lines(opened: Any, separator: str, line: int, width: int) -> list[int]:
     """Empty lines that are not rows: those at the end, and blank ones among several columns."""
     blank: list[int] = []
     closing: list[int] = []
-    rows = csv.reader(islice(file, line, None), delimiter=separator, skipinitialspace=True)
-    for number, row in enumerate(rows, line + 1):
-        if any(row) or len(row) == width == 1:
-            closing.clear()
-        else:
-            closing.append(number)
-            blank += [number] if len(row) <= 1 < width else []
+    with opened() as file:
+        rows = csv.reader(islice(file, line, None), delimiter=separator, skipinitialspace=True)
+        for number, row in enumerate(rows, line + 1):
+            if any(row) or len(row) == width == 1:
+                closing.clear()
+            else:
+                closing.append(number)
+                blank += [number] if len(row) <= 1 < width else []
     return blank + closing
 
 

@@ -1,0 +1,150 @@
+"""The parsed input. A table in memory, a stream of files and a cluster take the same passes.
+
+The input is parsed once into a Store, which spills to disk past the memory limit. Every later
+pass reads the Store, and whatever it learns is merged across batches and then across processes.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogit.data import labels
+from jaxlogit.data.cells import is_numeric
+from jaxlogit.data.dataset import Dataset
+from jaxlogit.data.encoding import Encoding
+from jaxlogit.data.frames import Batch
+from jaxlogit.data.peers import Peers
+from jaxlogit.data.rows import Reader, Rows
+from jaxlogit.data.source import Source
+from jaxlogit.data.spill import DiskArray, Store, available_memory, batch_rows
+from jaxlogit.data.survey import Survey
+from jaxlogit.errors import DataError
+
+SMALL_DESIGN = 1 << 26  # bytes; not worth asking the system how much memory is free
+
+
+class Table:
+    """To be parsed, given a `reader`, read in one pass or more, and at last encoded."""
+
+    reader: Reader
+
+    def __init__(self, source: Source, peers: Peers, stack: ExitStack, stream: bool) -> None:
+        self.source, self.peers, self.stack, self.stream = source, peers, stack, stream
+        self.store = Store(stack)
+        self.only: Rows | None = None  # of a table that is one batch, which is read just once
+
+    def parse(self, kinds: Mapping[str, str], survey: Survey | None = None) -> None:
+        self.store.clear()
+        self.n_rows = n_bytes = 0
+        for batch in self.peers.in_contact(counted(self.source.batches(kinds), "Reading")):
+            if survey is not None:
+                survey.add(batch, kinds)
+            self.n_rows += len(batch.frame)
+            if self.source.is_files:
+                n_bytes += bytes_held(batch.frame)
+            if 2 * n_bytes > self.source.limit:
+                if not self.stream and 8 * self.n_rows * len(kinds) > self.source.limit:
+                    raise self._too_large(f"The data, at {self.n_rows:,} rows so far, are")
+                for each in [batch] if self.store.file else [*self.store, batch]:
+                    each.frame = each.frame[list(kinds)]
+                self.store.spill()
+            self.store.append(batch)
+
+    def __iter__(self) -> Iterator[Rows]:
+        """One pass over the complete rows. It notes what `encode` must know beforehand."""
+        if self.only is None and len(self.store.items) == 1:
+            self.only = self.reader.read(*self.store)
+        batches = map(self.reader.read, counted(self.store, "Encoding"))
+        self.n_used, self.is_float32 = 0, True
+        for rows in self.peers.in_contact(batches if self.only is None else [self.only]):
+            self.n_used += len(rows)
+            self.is_float32 &= rows.numbers.dtype == np.float32 or len(rows) == 0
+            yield rows
+
+    def encode(self, encoding: Encoding, booleans: Iterable[str] = ()) -> Dataset:
+        """The last pass, which builds the design in memory or on disk."""
+        n, d, recipe = self.n_used, len(encoding.terms), self.reader.recipe
+        shares = self.peers.share([self._must_stream(n, d), self.is_float32 and recipe.is_plain])
+        streamed = any(must for must, _ in shares)
+        dtypes: dict[str, Any] = {
+            **dict.fromkeys([*self.reader.roles.factors, *self.reader.roles.arrays], float),
+            "target": float if encoding.has_trials else labels.code_dtype(len(encoding.classes)),
+            "X": np.float32 if all(narrow for _, narrow in shares) else float,
+        }
+        in_one_piece = self.only is not None and n > 0 and not streamed
+        out: dict[str, Any] = {}
+        for name, dtype in {} if in_one_piece else dtypes.items():
+            shape = (n, d) if name == "X" else (n,)
+            out[name] = (
+                DiskArray(shape, dtype, self.stack) if streamed else np.empty(shape, dtype, "F")
+            )
+        frames, masks, start = [], [], 0
+        for rows in self:
+            for piece in [rows] if in_one_piece else rows.pieces(batch_rows(self.source.limit, d)):
+                with piece.located():
+                    y = labels.recode(*piece.tally(), encoding.classes, encoding.positive)
+                    encoded = {**piece.roles, "target": y, "X": recipe.build(piece)}
+                for name, values in encoded.items():
+                    if not in_one_piece:
+                        out[name][start : start + len(piece)] = values
+                    elif name == "X" and self.peers.gather is None:  # as pandas holds it
+                        out[name] = values
+                    else:
+                        out[name] = values.astype(dtypes[name])
+                start += len(piece)
+            if not streamed:
+                frame = rows.batch.frame
+                frames.append(frame if len(rows) == len(frame) else frame[rows.complete])
+                masks.append(rows.complete)
+        if frames:
+            out["table"] = pd.concat(frames, ignore_index=True)
+            out["is_pruned"] = self.store.file is not None
+            out["kept"] = np.concatenate(masks) if n < self.n_rows else None
+        self.store.clear()
+        out |= {"n_dropped": self.n_rows - n, "streamed": streamed, "booleans": frozenset(booleans)}
+        return Dataset(y=out.pop("target"), encoding=encoding, **out)
+
+    def _must_stream(self, n: int, d: int) -> bool:
+        size = 8 * n * d
+        subject = f"A design of {n:,} rows and {d:,} columns ({size / 1e9:,.3g} GB) is"
+        if self.source.is_files and self.stream:
+            # In memory, the table stays beside the design, and is held twice while it is joined.
+            held = 8 * n * (len(self.reader.kinds) + len(self.reader.roles.arrays))
+            return size + 2 * held > self.source.limit
+        if size > self.source.limit:
+            raise self._too_large(subject)
+        is_built = not self.source.is_files and not self.reader.recipe.is_plain
+        if is_built and size > SMALL_DESIGN and size > available_memory():
+            raise DataError(
+                f"{subject} too large for memory. "
+                "Use fewer levels or terms, or fit from CSV or Parquet files, which can stream."
+            )
+        return False
+
+    def _too_large(self, subject: str) -> DataError:
+        return DataError(
+            f"{subject} too large for memory_limit ({self.source.limit / 1e6:,.3g} MB), and this "
+            "operation cannot stream. Raise memory_limit, or use fewer rows or terms."
+        )
+
+
+def bytes_held(frame: pd.DataFrame) -> int:
+    others = [j for j, dtype in enumerate(frame.dtypes.tolist()) if not is_numeric(dtype)]
+    return 8 * frame.size + sum(frame.iloc[:, j].nbytes for j in others)
+
+
+def counted(batches: Iterable[Batch], task: str) -> Iterator[Batch]:
+    """Count the rows on a terminal, once there proves to be more than one batch."""
+    line = ""
+    try:
+        for batch in batches:
+            if batch.start and sys.stderr is not None and sys.stderr.isatty():
+                print(line := f"{task}: {batch.start:,} rows", end="\r", file=sys.stderr)
+            yield batch
+    finally:
+        if line:
+            print(" " * len(line), end="\r", file=sys.stderr)

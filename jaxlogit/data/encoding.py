@@ -1,8 +1,7 @@
 """What a fit learnt about its input, so that new rows are coded the same way."""
 
-import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +17,7 @@ if TYPE_CHECKING:
     from jaxlogit.data.dataset import Dataset, Design
 
 READING = ("encoding", "decimal", "thousands", "skip", "na_values")
-PLAIN_FIELDS: dict[str, Any] = {
-    **dict.fromkeys(("intercept", "has_offset", "has_trials"), bool),
-    **dict.fromkeys(("target", *ROW_COLUMNS), str | None),
-    "missing": str,
-    "reading": dict,
-}
+NEEDS_OFFSET = "The model was fitted with an offset. Pass offset= for these rows."
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +84,7 @@ class Encoding:
         is_table = arrays.is_table(data)
         if offset is None and self.has_offset:
             if not (is_table and self.offset):
-                raise DataError("The model was fitted with an offset. Pass offset= for these rows.")
+                raise DataError(NEEDS_OFFSET)
             offset = self.offset
         if offset is not None and len(self.classes) > 2:
             raise DataError("An offset needs two classes. Leave out offset.")
@@ -127,48 +121,36 @@ class Encoding:
             if role in ("trials", "offset") and len(self.classes) > 2:
                 raise DataError(f"{role} needs two classes. Leave out {role}.")
         if self.has_offset and "offset" not in given:
-            raise DataError("The model was fitted with an offset. Pass offset= for these rows.")
+            raise DataError(NEEDS_OFFSET)
         return DataOptions(missing=self.missing, **given)
 
     def to_json(self) -> dict[str, Any]:
-        saved = {
-            "terms": list(self.terms),
+        saved = {each.name: getattr(self, each.name) for each in fields(self)}
+        del saved["positive"]
+        return saved | {
             "classes": labels.labels_to_json(self.classes),
             "reference": labels.as_list(self.classes).index(self.reference),
             "recipe": self.recipe and self.recipe.to_json(),
-            **{name: getattr(self, name) for name in PLAIN_FIELDS},
         }
-        return json.loads(json.dumps(saved, allow_nan=False))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Encoding":
-        try:
-            return cls._from_json(saved)
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise ValueError(f"The model's encoding is damaged: {cause}") from error
-
-    @classmethod
-    def _from_json(cls, saved: dict[str, Any]) -> "Encoding":
-        for name, kind in {**PLAIN_FIELDS, "terms": list, "reference": int}.items():
-            if not isinstance(saved[name], kind):
-                raise ValueError(f"{name} has the wrong type")
-        plain = {name: saved[name] for name in PLAIN_FIELDS}
-        options = DataOptions(missing=saved["missing"], **saved["reading"])
-        plain["reading"] = reading_of(options) if saved["reading"] else {}
-        terms, classes = tuple(saved["terms"]), labels.labels_from_json(saved["classes"])
-        names, reference = labels.as_list(classes), saved["reference"]
-        if len(names) < 2 or names != sorted(set(names)) or not 0 <= reference < len(names):
-            raise ValueError("the classes are not valid")
-        recipe = None
+        """Damage is for the file's checksum to find. Formulas are checked as in a fit."""
+        classes, recipe = labels.labels_from_json(saved["classes"]), None
         if saved["recipe"] is not None:
             from jaxlogit.data.recipe import Recipe
 
             recipe = Recipe.from_json(saved["recipe"])
-        if terms != (array_terms(len(terms)) if recipe is None else recipe.terms):
-            raise ValueError("the terms do not match the columns that make them")
-        positive = names[1 - reference] if len(names) == 2 else None
-        return cls(terms, classes, positive, names[reference], recipe=recipe, **plain)
+        names, reference = labels.as_list(classes), saved["reference"]
+        restored = {
+            "terms": tuple(saved["terms"]),
+            "classes": classes,
+            "positive": names[1 - reference] if len(names) == 2 else None,
+            "reference": names[reference],
+            "reading": saved["reading"] and reading_of(DataOptions(**saved["reading"])),
+            "recipe": recipe,
+        }
+        return cls(**saved | restored)
 
 
 def reading_of(options: DataOptions) -> dict[str, Any]:

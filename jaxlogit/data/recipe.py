@@ -1,8 +1,8 @@
 """How a table's columns become a design: the factors, their levels and what they have learnt."""
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cached_property, reduce
 from itertools import product
 from typing import Any
 
@@ -57,14 +57,8 @@ class Recipe:
             mark = "T." if reduced else ""
             return [f"{name}[{mark}{level}]" for level in self._coded_levels(name, reduced)]
         factor = self.factors[name]
-        value = factor.evaluate(self._no_rows, self.states)
+        value = factor.evaluate(dict.fromkeys(factor.variables, np.zeros(0, object)), self.states)
         return [name] if value.ndim == 1 else [f"{name}[{j + 1}]" for j in range(value.shape[1])]
-
-    @cached_property
-    def _no_rows(self) -> dict[str, np.ndarray]:
-        return {
-            name: np.zeros(0, object if kind else float) for name, kind in self.variables.items()
-        }
 
     def _coded_levels(self, name: str, reduced: bool) -> list[Any]:
         levels, base = self.levels[name], self.factors[name].base
@@ -80,73 +74,52 @@ class Recipe:
         for name, levels in self.variables.items():
             if levels is not None:
                 level_codes(name, rows[name], levels)
-        X, start = np.zeros((len(rows), len(self.terms)), order="F"), 0
         values = {name: self._evaluate(factor, rows) for name, factor in self.factors.items()}
+        columns, start = np.empty((len(self.terms), len(rows))), 0
         for block in self.blocks:
-            # Each row has one column per numeric combination, placed by its levels.
-            width, coded = 1, np.True_
-            columns: list[tuple[Any, Any]] = [(np.intp(0), np.float64(1))]
-            for name, reduced in block:
-                if name in self.levels:
-                    kept = {level: j for j, level in enumerate(self._coded_levels(name, reduced))}
-                    codes = np.array([kept.get(x, -1) for x in self.levels[name]])[values[name]]
-                    columns = [(at + width * codes, value) for at, value in columns]
-                    width, coded = width * len(kept), coded & (codes >= 0)
-                else:
-                    parts = values[name].T if values[name].ndim == 2 else [values[name]]
-                    with np.errstate(all="ignore"):
-                        columns = [
-                            (at + width * j, value * part)
-                            for j, part in enumerate(parts)
-                            for at, value in columns
-                        ]
-                    width *= len(parts)
-            used = np.flatnonzero(coded) if coded.ndim else slice(None)
-            for at, value in columns:
-                refuse_undefined(":".join(name for name, _ in block), value)
-                X[used, start + (at[used] if at.ndim else at)] = value[used] if value.ndim else 1
-            start += width
-        return X
+            parts = [self._columns(name, reduced, values[name]) for name, reduced in block]
+            products = reduce(all_products, parts)
+            columns[start : start + len(products)] = products
+            start += len(products)
+        return columns.T
 
     def _evaluate(self, factor: Factor, rows: Any) -> np.ndarray:
         value = factor.evaluate(rows, self.states)
         if factor.name in self.levels:
             return level_codes(factor.column or factor.name, value, self.levels[factor.name])
+        for column in np.atleast_2d(value.T):
+            refuse_undefined(factor.name, column)
         return value
 
+    def _columns(self, name: str, reduced: bool, value: np.ndarray) -> np.ndarray:
+        """A factor's columns of the design, each as a row."""
+        if name not in self.levels:
+            return np.atleast_2d(value.T).astype(float, copy=False)
+        coded = set(self._coded_levels(name, reduced))
+        return np.flatnonzero([level in coded for level in self.levels[name]])[:, None] == value
+
     def to_json(self) -> dict[str, Any]:
-        return {
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {
             "response": self.response and [self.response.name, self.response.computed],
             "factors": [[factor.name, factor.computed] for factor in self.factors.values()],
             "variables": list(self.variables.items()),
-            "blocks": self.blocks,
-            "levels": self.levels,
-            "states": self.states,
-            "response_text": self.response_text,
         }
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Recipe":
-        recipe = cls(
-            saved["response"] and Factor(*saved["response"]),
-            {name: Factor(name, computed) for name, computed in saved["factors"]},
-            dict(saved["variables"]),
-            [[(name, reduced) for name, reduced in block] for block in saved["blocks"]],
-            dict(saved["levels"]),
-            dict(saved["states"]),
-            list(saved["response_text"]),
-        )
-        for levels in [*recipe.variables.values(), *recipe.levels.values()]:
-            if levels is not None and not (
-                isinstance(levels, list)
-                and all(isinstance(level, str | int | float) for level in levels)
-                and 0 < len(set(levels)) == len(levels)
-            ):
-                raise ValueError("a list of levels is not valid")
-        used = {name for factor in recipe.factors.values() for name in factor.variables}
-        if used != recipe.variables.keys():
-            raise ValueError("the factors do not match the variables")
-        return recipe
+        restored = {
+            "response": saved["response"] and Factor(*saved["response"]),
+            "factors": {name: Factor(name, computed) for name, computed in saved["factors"]},
+            "variables": dict(saved["variables"]),
+            "blocks": [list(map(tuple, block)) for block in saved["blocks"]],
+        }
+        return cls(**saved | restored)
+
+
+def all_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each row of one times each row of the other, with `first` varying fastest."""
+    with np.errstate(over="ignore", invalid="ignore"):  # the fit names a term that overflows
+        return (second[:, None] * first).reshape(len(second) * len(first), first.shape[1])
 
 
 def level_codes(name: str, values: Any, levels: list[Any]) -> np.ndarray:

@@ -53,6 +53,10 @@ class Roles:
     def variables(self) -> list[str]:
         return [name for factor in self.factors.values() for name in factor.variables]
 
+    @property
+    def beside_target(self) -> list[str]:
+        return [role for role in ROW_COLUMNS if role in self.factors or role in self.arrays]
+
     def check_lengths(self, n_rows: int) -> None:
         for role, values in self.arrays.items():
             check_length(values, role, n_rows)
@@ -95,6 +99,8 @@ class Rows:
         # Tally the integer codes, which is quicker than hashing each row's text.
         found, codes = labels.tally(y.codes, self.columns)
         names, order = labels.factorize(y.categories.to_numpy()[found.labels])
+        if names.dtype.kind == "f" and np.isinf(names).any():
+            refuse_cell("The target", np.isinf(names)[order[codes]].argmax(), np.inf)
         live = None if found.live is None else found.live[np.argsort(order)]
         return labels.Tally(names, live, found.size), order[codes]
 

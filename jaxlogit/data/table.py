@@ -70,31 +70,26 @@ class Table:
         n, d, recipe = self.n_used, len(encoding.terms), self.reader.recipe
         shares = self.peers.share([self._must_stream(n, d), self.is_float32 and recipe.is_plain])
         streamed = any(must for must, _ in shares)
-        dtypes: dict[str, Any] = {
-            **dict.fromkeys([*self.reader.roles.factors, *self.reader.roles.arrays], float),
-            "target": float if encoding.has_trials else labels.code_dtype(len(encoding.classes)),
-            "X": np.float32 if all(narrow for _, narrow in shares) else float,
-        }
-        in_one_piece = self.only is not None and n > 0 and not streamed
-        out: dict[str, Any] = {}
-        for name, dtype in {} if in_one_piece else dtypes.items():
-            shape = (n, d) if name == "X" else (n,)
-            out[name] = (
-                DiskArray(shape, dtype, self.stack) if streamed else np.empty(shape, dtype, "F")
-            )
+        dtype = np.float32 if all(narrow for _, narrow in shares) else np.float64
+        is_shared = recipe.is_plain and self.only is not None and n > 0 and not streamed
+
+        def allocate(shape: tuple[int, ...], dtype: Any) -> Any:
+            return DiskArray(shape, dtype, self.stack) if streamed else np.empty(shape, dtype, "F")
+
+        code = float if encoding.has_trials else labels.code_dtype(len(encoding.classes))
+        out = {role: allocate((n,), float) for role in self.reader.roles.beside_target}
+        out["y"], out["X"] = allocate((n,), code), None if is_shared else allocate((n, d), dtype)
         frames, masks, start = [], [], 0
         for rows in self:
-            for piece in [rows] if in_one_piece else rows.pieces(batch_rows(self.source.limit, d)):
+            for piece in [rows] if is_shared else rows.pieces(batch_rows(self.source.limit, d)):
                 with piece.located():
                     y = labels.recode(*piece.tally(), encoding.classes, encoding.positive)
-                    encoded = {**piece.roles, "target": y, "X": recipe.build(piece)}
+                    encoded = {"y": y, **piece.columns, "X": recipe.build(piece)}
+                if is_shared:  # X stays where pandas holds it, unless processes must agree on it
+                    X = encoded.pop("X")
+                    out["X"] = X if self.peers.gather is None else X.astype(dtype, copy=False)
                 for name, values in encoded.items():
-                    if not in_one_piece:
-                        out[name][start : start + len(piece)] = values
-                    elif name == "X" and self.peers.gather is None:  # as pandas holds it
-                        out[name] = values
-                    else:
-                        out[name] = values.astype(dtypes[name])
+                    out[name][start : start + len(piece)] = values
                 start += len(piece)
             if not streamed:
                 frame = rows.batch.frame
@@ -106,7 +101,7 @@ class Table:
             out["kept"] = np.concatenate(masks) if n < self.n_rows else None
         self.store.clear()
         out |= {"n_dropped": self.n_rows - n, "streamed": streamed, "booleans": frozenset(booleans)}
-        return Dataset(y=out.pop("target"), encoding=encoding, **out)
+        return Dataset(encoding=encoding, **out)
 
     def _must_stream(self, n: int, d: int) -> bool:
         size = 8 * n * d

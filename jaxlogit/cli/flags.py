@@ -32,6 +32,8 @@ class Parser(ArgumentParser):
             name, *values = usage.split()
             if values:
                 settings["metavar"] = values[0] if len(values) == 1 else tuple(values)
+            if "default" in settings:
+                help += f" By default {settings['default']}."
             self.flags += group.add_argument(name, help=help, **settings).option_strings
 
         return add
@@ -59,11 +61,13 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
         print(version("jaxlogit"))
         parser.exit()
     command = commands.choices.get(parsed.command, parser)
-    if unknown and unknown[0].startswith("--") and command.flags:
+    if command is parser:
+        parser.error("give a command")
+    if unknown and unknown[0].startswith("-"):
         flag = unknown[0].split("=")[0]
-        raise ValueError(f"Unknown flag {flag}. {suggest(flag, command.flags)}")
-    if unknown or command is parser:
-        command.error(f"unexpected {(unknown or arguments)[0]!r}. Quote a formula or a glob")
+        raise ValueError(f"Unknown flag {flag}. {suggest(flag, ['--help', *command.flags])}")
+    if unknown:
+        command.error(f"unexpected {unknown[0]!r}. Quote a formula or a glob")
     return vars(parsed)
 
 
@@ -89,7 +93,7 @@ def _fit(command: Parser) -> None:
     _reading(command)
 
     add = command.section("model")
-    add("--penalty X", "Its strength, by default 0. With cv, cross-validate.", type=number_or_cv)
+    add("--penalty X", "By default 0. With cv, cross-validation picks it.", type=strength)
     add("--l1-ratio X", "From 0 for ridge, the default, to 1 for the lasso.", type=float)
     add("--penalty-factor X", "A multiplier of the penalty for each term, in order.", **NUMBERS)
     add("--standardize", "Whether the penalty ignores units. By default it does.", **ON_OFF)
@@ -112,7 +116,7 @@ def _fit(command: Parser) -> None:
     add("--cluster COLUMN", "Groups, for cluster-robust errors and for the bootstrap to resample.")
     tests = ("wald", "profile")
     add("--method", "Wald tests, or likelihood ratios (the default with --firth).", choices=tests)
-    add("--level P", "The coverage of the intervals, by default 0.95.", type=float, default=0.95)
+    add("--level P", "The coverage of the intervals.", type=float, default=0.95)
     add("--odds-ratios", "Add the odds ratios, with their intervals.", **SWITCH)
     add("--margins", "Add the average marginal effect of each variable.", **SWITCH)
     add("--bootstrap N", "Add a bootstrap with this many replicates.", type=int)
@@ -126,7 +130,7 @@ def _fit(command: Parser) -> None:
     add("--precision P", "Choose a threshold that has this precision on new data.", type=float)
     add("--recall P", "Choose a threshold that has this recall on new data.", type=float)
     add("--costs FP FN", "Choose the cheapest, given what each mistake costs.", type=float, nargs=2)
-    add("--confidence P", "That precision or recall is met; 0.95.", type=float, default=0.95)
+    add("--confidence P", "How sure the precision or recall is.", type=float, default=0.95)
 
     add = command.section("plots", "Each goes to a PNG, SVG or PDF file.")
     add("--plot FILE", "The coefficients and their intervals.", type=Path)
@@ -143,18 +147,19 @@ def _fit(command: Parser) -> None:
 
 def _predict(command: Parser) -> None:
     """Write a CSV row for each row of data: the probability of each class, and the label."""
+    command.epilog = "--offset, --missing and the flags for CSV files default to those of the fit."
     add = command.section("input and output")
     add("model MODEL", "A file from jaxlogit fit --save.", type=Path)
     add("data DATA", f"{FILES} Columns are matched by name.")
-    add("--threshold P", "Predict the positive above this; 0.5.", type=float, default=0.5)
+    add("--threshold P", "Predict the positive class above this.", type=float, default=0.5)
     add("--out FILE", "The file to write. By default, standard output.", type=Path)
-    add("--offset COLUMN", "Added to the score. By default, as in the fit.")
-    add("--missing", "With drop, incomplete rows get empty cells. By default, as fit.", **MISSING)
-    _reading(command, "By default they are read as they were for the fit.")
+    add("--offset COLUMN", "Added to the score.")
+    add("--missing", "With drop, an incomplete row gets empty cells.", **MISSING)
+    _reading(command)
 
 
-def _reading(command: Parser, about: str | None = None) -> None:
-    add = command.section("CSV files", about)
+def _reading(command: Parser) -> None:
+    add = command.section("CSV files")
     add("--encoding NAME", "The text encoding, such as cp1252, if it is not UTF-8.")
     add("--decimal MARK", "The decimal mark, if it is not a point.")
     add("--thousands MARK", "The mark between thousands.")
@@ -179,7 +184,7 @@ def _verify(command: Parser) -> None:
     command.section("input")("derivation DERIVATION", about, type=Path, nargs="?")
 
 
-def number_or_cv(text: str) -> float | str:
+def strength(text: str) -> float | str:
     return text if text == "cv" else float(text)
 
 

@@ -23,13 +23,15 @@ from jaxlogit.models.saving import load
 from jaxlogit.text import printable, spreadsheet_safe
 from jaxlogit.writing import replacing
 
+_MEMORY = "300MB"  # larger batches would make prediction no quicker
+
 
 def predict(model: Path, data: str, threshold: float, out: Path | None, **flags: Any) -> int:
     with speaking_of_flags():
         fitted = load(model)
         check_outputs({"--out": out} if out else {}, [model, *expand(data)])
         encoding = replace(fitted.encoding, **given(missing=flags.pop("missing")))
-        designs = encoding.designs(data, offset=flags.pop("offset"), **given(**flags))
+        designs = encoding.designs(data, memory_limit=_MEMORY, **given(**flags))
         if out is None:
             _write(fitted, designs, threshold, sys.stdout)
         else:

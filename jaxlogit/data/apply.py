@@ -11,7 +11,7 @@ from jaxlogit.data.checks import ROW_COLUMNS
 from jaxlogit.data.dataset import Dataset, Design
 from jaxlogit.data.encoding import Encoding, reading_of
 from jaxlogit.data.formula import split
-from jaxlogit.data.frames import respell
+from jaxlogit.data.names import respell
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.rows import Reader, Roles
@@ -21,13 +21,11 @@ from jaxlogit.data.table import Table
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
-PREDICTION_LIMIT = "300MB"  # larger batches would make it no quicker
-
 
 def table_designs(
     encoding: Encoding, data: Any, offset: Any, reading: Mapping[str, Any]
 ) -> Iterator[Design]:
-    saved = {"memory_limit": PREDICTION_LIMIT, **encoding.reading}
+    saved = dict(encoding.reading)
     if reading.get("decimal") == saved.get("thousands"):
         saved["thousands"] = None  # the mark has a new meaning
     options = DataOptions(offset=offset, **{**saved, **reading})

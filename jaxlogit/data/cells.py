@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.data.checks import RowError
-from jaxlogit.data.frames import require, respell, tidy_text
+from jaxlogit.data.names import require, respell, tidy_text
 from jaxlogit.errors import DataError
 
 MISSING = ("na", "nan", "n/a", "#n/a")

@@ -90,7 +90,7 @@ def to_numpy(values: Any, name: str) -> np.ndarray:
         wide = values.astype(float if values.dtype.kind == "f" else object)
         return np.where(values.mask, np.nan, wide.data)
     try:
-        array = np.asarray(values)
+        array = np.asarray(without_int128(values))
     except ValueError as error:
         raise DataError(f"The rows of {name} differ in length. Make them equal.") from error
     # NumPy turns ["a", nan] into two strings, which would hide the missing value.
@@ -98,6 +98,14 @@ def to_numpy(values: Any, name: str) -> np.ndarray:
         cells = np.array(values, dtype=object)
         return array if all(isinstance(cell, str) for cell in cells.flat) else cells
     return array
+
+
+def without_int128(values: Any) -> Any:
+    """NumPy and Arrow lack Polars' 128-bit integers. Those past 64 bits become text, and exact."""
+    if type(getattr(values, "dtype", None)).__name__ not in ("Int128", "UInt128"):
+        return values
+    narrow = values.cast(int, strict=False)
+    return narrow if narrow.null_count() == values.null_count() else values.cast(str)
 
 
 def is_missing(value: Any) -> bool:

@@ -11,7 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from jaxlogit.data.frames import UNNAMED, Batch, refuse_duplicates, respell, tidy_text
+from jaxlogit.data.frames import Batch
+from jaxlogit.data.names import UNNAMED, refuse_duplicates, respell, tidy_text
 from jaxlogit.data.spill import batch_rows
 from jaxlogit.errors import DataError
 

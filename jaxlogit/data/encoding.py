@@ -77,7 +77,7 @@ class Encoding:
         return designs[0] if len(designs) == 1 else type(designs[0]).joined(designs)
 
     def designs(self, data: Any, *, offset: Any = None, **reading: Any) -> "Iterator[Design]":
-        """The same, with files in batches of bounded size. There is at least one."""
+        """The same, with files in batches that fit `memory_limit`. There is at least one."""
         from jaxlogit.data import arrays
 
         refuse_other_order(data, {"offset": offset})

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit.data.frames import tidy_text
+from jaxlogit.data.names import tidy_text
 from jaxlogit.data.transforms import TRANSFORMS
 from jaxlogit.errors import DataError, suggest
 

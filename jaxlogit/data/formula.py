@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from jaxlogit.data.expressions import Factor
-from jaxlogit.data.frames import respell, tidy_text
+from jaxlogit.data.names import respell, tidy_text
 from jaxlogit.errors import DataError
 
 MAX_TERMS = 100_000

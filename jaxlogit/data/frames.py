@@ -1,19 +1,14 @@
 """Tables of every kind as batches of pandas rows, with tidy column names."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxlogit.errors import DataError, suggest
-
-INVISIBLE = {0xA0: " ", 0x200B: "", 0xFEFF: ""}  # no-break and zero-width spaces, byte-order mark
-UNNAMED = re.compile(r"|Unnamed: \d+")
+from jaxlogit.data.checks import without_int128
+from jaxlogit.data.names import UNNAMED, refuse_duplicates, tidy_text
+from jaxlogit.errors import DataError
 
 
 @dataclass
@@ -25,14 +20,10 @@ class Batch:
     is_csv: bool = False
     start: int = 0  # how many rows came before, in all batches
 
-    def place(self, row: int) -> str:
+    def place(self, row: int | np.integer) -> str:
         number = self.frame.index[row]
         place = f"line {number}" if self.is_csv else f"row {number} (counting from 0)"
         return place if self.path is None else f"{place} of {self.path}"
-
-
-def tidy_text(text: object) -> str:
-    return unicodedata.normalize("NFC", str(text).translate(INVISIBLE)).strip()
 
 
 def to_frame(data: Any) -> pd.DataFrame:
@@ -55,12 +46,8 @@ def from_arrow(data: Any) -> pd.DataFrame:
     import pyarrow as pa
 
     data = data.collect() if hasattr(data, "collect") else data
-    if type(data).__module__.startswith("polars"):  # whose 128-bit integers Arrow lacks
-        for column in data:
-            if str(column.dtype).endswith("Int128"):
-                narrow = column.cast(int, strict=False)
-                fits = narrow.null_count() == column.null_count()
-                data = data.with_columns(narrow if fits else column.cast(str))
+    if hasattr(data, "get_columns"):  # Polars
+        data = data.with_columns(map(without_int128, data.get_columns()))
     table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
     frame = table.to_pandas(split_blocks=True)
     # Outside pandas, unordered categories come in order of appearance.
@@ -88,39 +75,3 @@ def from_columns(columns: Any) -> pd.DataFrame:
         raise DataError(
             f"The columns must be sequences of equal length, but their shapes are {shapes}."
         ) from error
-
-
-def refuse_duplicates(names: Sequence[str], source: str) -> None:
-    if len(set(names)) < len(names):
-        name = Counter(names).most_common(1)[0][0]
-        raise DataError(f"{source} has duplicate columns named {name!r}. Rename or remove one.")
-
-
-def respell(header: Sequence[str], wanted: Collection[str]) -> list[str]:
-    """The header, with each wanted name in place of the one column that differs only in case."""
-    names, exact = list(header), set(wanted)
-    if absent := exact.difference(names):
-        folded = Counter(name.casefold() for name in names)
-        spelling = {name.casefold(): name for name in sorted(absent)}
-        for j, name in enumerate(names):
-            if name not in exact and folded[name.casefold()] == 1:
-                names[j] = spelling.get(name.casefold(), name)
-    return names
-
-
-def require(
-    header: Sequence[str], wanted: Iterable[str], path: str | None = None, skip: int = 0
-) -> None:
-    present = set(header)
-    if (name := next((name for name in wanted if name not in present), None)) is None:
-        return
-    hint = suggest(name, header) if header else "It has no columns."
-    if any(re.match(rf"{re.escape(name)}\W", each) for each in header):
-        hint += " In a formula, put a name with spaces or signs in backticks."
-    if len(header) == 1 and path:
-        hint += " Cells must be separated by commas, semicolons, tabs or |."
-    if skip and path:
-        hint += f" The header was taken from below line {skip}, because of skip={skip}."
-    elif header and all(re.fullmatch(r"[-+.,\d]+", each) for each in header):
-        hint += " The first row must hold the column names."
-    raise DataError(f"{path or 'The table'} has no column {name!r}. {hint}")

@@ -107,7 +107,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Recipe":
-        restored = {
+        restored: dict[str, Any] = {
             "response": saved["response"] and Factor(*saved["response"]),
             "factors": {name: Factor(name, computed) for name, computed in saved["factors"]},
             "variables": dict(saved["variables"]),

@@ -20,7 +20,8 @@ from jaxlogit.data.checks import (
     refuse_non_finite,
 )
 from jaxlogit.data.expressions import Factor
-from jaxlogit.data.frames import Batch, tidy_text
+from jaxlogit.data.frames import Batch
+from jaxlogit.data.names import tidy_text
 from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.source import Source
 from jaxlogit.errors import DataError
@@ -142,12 +143,13 @@ class Reader:
                     rows.others[name] = self._column(batch.frame[name], name)
             gaps = {f"Column {name!r}": pd.isna(values) for name, values in rows.others.items()}
             gaps |= {role: pd.isna(values) for role, values in rows.roles.items()}
-            has_gaps = any(gap.any() for gap in gaps.values())
-            if has_gaps or not all_finite(rows.numbers if self.scans else rows.numbers[:1]):
+            scanned = rows.numbers if self.scans else rows.numbers[:1]  # shows an empty column
+            is_suspect = not all_finite(scanned) or any(gap.any() for gap in gaps.values())
+            if is_suspect:
                 complete = self._complete(rows, gaps)
-                rows, has_gaps = rows.take(complete, complete=complete), True
+                rows = rows.take(complete, complete=complete)
         with rows.located():
-            if has_gaps:
+            if is_suspect:
                 refuse_non_finite(rows.numbers, list(self.position))
             for role, factor in self.roles.factors.items():
                 value = factor.evaluate(rows, {})

@@ -12,7 +12,8 @@ from typing import Any
 
 from jaxlogit.data.cells import NUMBER
 from jaxlogit.data.csv_file import read_csv
-from jaxlogit.data.frames import Batch, require, respell, to_frame
+from jaxlogit.data.frames import Batch, to_frame
+from jaxlogit.data.names import require, respell
 from jaxlogit.data.spill import memory_limit
 from jaxlogit.errors import DataError
 

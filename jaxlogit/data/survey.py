@@ -11,7 +11,8 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from jaxlogit.data import cells as text
-from jaxlogit.data.frames import Batch, respell
+from jaxlogit.data.frames import Batch
+from jaxlogit.data.names import respell
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.source import Source
 from jaxlogit.errors import DataError

@@ -94,6 +94,7 @@ def test_inference_and_decisions_are_the_librarys(capsys):
         ("--positive maybe", "--positive maybe is not one of the classes"),
         ("--penalty -1", "penalty must"),
         ("--level 95", "level must"),
+        ("--costs 1 -5 --evaluate study.csv", "cost"),
         ("--recall 0.9", "--evaluate"),
         ("--recall 0.9 --evaluate study.csv", "rows that the fit has not seen"),
         ("--evaluate absent.csv", "absent.csv"),

@@ -55,6 +55,7 @@ def test_spellings_of_a_file_give_one_design(text, options, tmp_path):
         (CLEAN + "1,b,no\n" * 40 + "1,5,b,no\n", "Line 45 .* no name"),
         (CLEAN + '1,"b,no\n', "unclosed quote"),
         ("x,y\n1,0\n2,1\n3,?\n", r"'y' is mostly numbers, but has '\?'"),
+        ("x,y\n1,0\n2,1\n3,inf\n", "target is infinite .* line 4"),
         ("g,x,y\na,1,1\nb,2,1\na,1,0\nTotal,4,2\n", "Line 5 .* row of totals"),
         ("x, kg;y\n1,5;0\n2,5;1\n", "'x, kg' is mostly numbers"),
         (b"PAR1 cut short", "Cannot read"),
@@ -79,6 +80,12 @@ def test_an_unclear_file_is_refused_with_the_cause(text, message, tmp_path):
 def test_labels_get_their_natural_type(cells, classes, tmp_path):
     path = written(tmp_path, "y\n" + cells.replace(" ", "\n"))
     assert repr(loaded(path, "y", missing="drop").encoding.classes.tolist()) == repr(classes)
+
+
+def test_a_remembered_skip_is_named_when_it_hides_the_header(tmp_path):
+    encoding = loaded(written(tmp_path, "Births\n" + CLEAN), "y", skip=1).encoding
+    with pytest.raises(DataError, match=r"no column .* because of skip=1"):
+        encoding.design(written(tmp_path, CLEAN))
 
 
 def test_numbers_are_read_exactly(tmp_path):

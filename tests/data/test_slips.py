@@ -41,6 +41,20 @@ def test_dates_of_any_type_are_no_categories_unless_declared():
     assert fit.terms[-1] == "C(day)[T.2020-01-02]"
 
 
+def test_many_dates_as_text_are_neither_numbers_nor_levels():
+    days = pd.date_range("2024-01-01", periods=25)
+    for layout in "%d.%m.%Y", "%Y-%m-%d %H:%M", "%m/%d/%y":
+        with pytest.raises(jl.DataError, match=r"a date .* y ~ \. - `day`"):
+            jl.fit({"day": np.resize(days.strftime(layout).to_numpy(), len(y))}, y)
+
+
+def test_a_gap_among_plain_numbers_is_named_although_they_are_not_scanned():
+    holed, fit = FRAME.assign(b=FRAME.b.mask(FRAME.index == 7)), jl.fit(FRAME, y)
+    for call in jl.fit, fit.evaluate, lambda table, _: fit.predict(table):
+        with pytest.raises(jl.DataError, match=r"'b' has a missing value .* row 7 "):
+            call(holed, y)
+
+
 def test_a_numbered_column_is_a_target_and_a_dict_of_values_is_a_row():
     fit = jl.fit(pd.DataFrame(np.column_stack([X, y])), 4)
     np.testing.assert_allclose(fit.coef, jl.fit(X, y).coef)

@@ -50,6 +50,14 @@ def test_a_numeric_frame_is_shared_yet_safe_from_later_edits(dtype):
     assert dataset.X[0, 0] == dataset.table.a[0] == 1
 
 
+def test_polars_integers_of_128_bits():
+    columns = {"y": [0, 1], "small": [3, 4], "big": [10**30, 10**30 + 1]}
+    table = pl.DataFrame(columns, dict.fromkeys(columns, pl.Int128))
+    dataset = loaded(table, "y ~ small + C(big)")
+    assert (dataset.X.tolist(), dataset.encoding.classes.tolist()) == ([[3, 0], [4, 1]], [0, 1])
+    assert loaded(table["small"], table["y"]).X.tolist() == [[3], [4]]
+
+
 def test_row_columns_are_not_predictors():
     dataset = loaded(FRAME, "y", counts="K", offset="a", weights=FRAME.b)
     assert dataset.encoding.terms == ("b", "g[T.green]", "g[T.red]")
@@ -124,6 +132,7 @@ def test_doubtful_text_is_refused_unless_declared(cells, message):
     ("data", "target", "options", "message"),
     [
         (FRAME, "yy", {}, "no column 'yy'. Did you mean 'y'"),
+        (FRAME.add_suffix(" 1"), "`y 1` ~ a", {}, "no column 'a'.*backticks"),
         (FRAME, "a", {}, "continuous"),
         (FRAME, "y", {"weights": "a"}, "weights is negative"),
         (FRAME, "y", {"weights": "g"}, "'g' must hold numbers"),

@@ -1,0 +1,51 @@
+"""Column names: tidied, and matched to the ones asked for."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from jaxlogit.errors import DataError, suggest
+
+INVISIBLE = {0xA0: " ", 0x200B: "", 0xFEFF: ""}  # no-break and zero-width spaces, byte-order mark
+UNNAMED = re.compile(r"|Unnamed: \d+")
+
+
+def tidy_text(text: object) -> str:
+    return unicodedata.normalize("NFC", str(text).translate(INVISIBLE)).strip()
+
+
+def refuse_duplicates(names: Sequence[str], source: str) -> None:
+    if len(set(names)) < len(names):
+        name = Counter(names).most_common(1)[0][0]
+        raise DataError(f"{source} has duplicate columns named {name!r}. Rename or remove one.")
+
+
+def respell(header: Sequence[str], wanted: Collection[str]) -> list[str]:
+    """The header, with each wanted name in place of the one column that differs only in case."""
+    names, exact = list(header), set(wanted)
+    if absent := exact.difference(names):
+        folded = Counter(name.casefold() for name in names)
+        spelling = {name.casefold(): name for name in sorted(absent)}
+        for j, name in enumerate(names):
+            if name not in exact and folded[name.casefold()] == 1:
+                names[j] = spelling.get(name.casefold(), name)
+    return names
+
+
+def require(
+    header: Sequence[str], wanted: Iterable[str], path: str | None = None, skip: int = 0
+) -> None:
+    present = set(header)
+    if (name := next((name for name in wanted if name not in present), None)) is None:
+        return
+    hint = suggest(name, header) if header else "It has no columns."
+    if any(re.match(rf"{re.escape(name)}\W", each) for each in header):
+        hint += " In a formula, put a name with spaces or signs in backticks."
+    if len(header) == 1 and path:
+        hint += " Cells must be separated by commas, semicolons, tabs or |."
+    if skip and path:
+        hint += f" The header was taken from below line {skip}, because of skip={skip}."
+    elif header and all(re.fullmatch(r"[-+.,\d]+", each) for each in header):
+        hint += " The first row must hold the column names."
+    raise DataError(f"{path or 'The table'} has no column {name!r}. {hint}")

@@ -24,6 +24,19 @@ def select(runs: pd.DataFrame, where: Where) -> pd.DataFrame:
     return runs
 
 
+def describe(where: Where) -> str:
+    return ", ".join(f"{key} = {show(value)}" for key, value in where.items())
+
+
+def show(value: object, digits: int = 6) -> str:
+    """A setting, as a config would spell it."""
+    if isinstance(value, list):
+        return " or ".join(map(show, value))
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
 def is_best(runs: pd.DataFrame, plan: Plan) -> pd.Series:
     """Marks each solver's best setting in each case, judged over all of its seeds.
 
@@ -54,13 +67,14 @@ def monte_carlo_error(runs: pd.DataFrame, statistic: Callable[[pd.DataFrame], fl
 
 def mean_and_error(runs: pd.DataFrame, metric: str) -> tuple[float, float]:
     """Over the runs that have a value. The error is the jackknife's, in closed form."""
-    runs = runs[runs[metric].notna()]
-    by_seed = runs[metric].groupby(runs.seed).agg(["sum", "count"]).to_numpy(float)
-    total, count = by_seed.sum(axis=0)
+    values = runs[metric].to_numpy(float)
+    known = ~np.isnan(values)
+    seeds = pd.factorize(runs.seed.to_numpy()[known])[0]
+    sums, counts = np.bincount(seeds, values[known]), np.bincount(seeds)
     with np.errstate(all="ignore"):
-        left_out = (total - by_seed[:, 0]) / (count - by_seed[:, 1])
-        error = np.sqrt((len(by_seed) - 1) * left_out.var()) if len(by_seed) > 1 else np.nan
-        return float(total / count), float(error)
+        left_out = (sums.sum() - sums) / (counts.sum() - counts)
+        error = np.sqrt((len(sums) - 1) * left_out.var()) if len(sums) > 1 else np.nan
+        return float(sums.sum() / counts.sum()), float(error)
 
 
 def crossing(runs: pd.DataFrame, metric: str, along: str) -> float:

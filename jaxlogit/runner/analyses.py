@@ -7,13 +7,12 @@ from jaxlogit.data.dataset import row_column
 from jaxlogit.engine.folds import check_folds_are_no_term
 from jaxlogit.inference.table import Table
 from jaxlogit.models.cross_validation import CrossValidation, cross_validate
+from jaxlogit.models.fit import fit as fit_data
 from jaxlogit.models.result import Fit
-from jaxlogit.runner.plan import Case, Plan
+from jaxlogit.runner.plan import NEED_HOLDOUT, Case
 from jaxlogit.runner.samples import Sample
-from jaxlogit.runner.solving import fit_sample
+from jaxlogit.runner.schema import Section
 
-_NEED_HOLDOUT = ("evaluate", "threshold")
-_MOST_CASES = 50
 _MOST_PLOTTED_TERMS = 60
 _SCALED = (
     "With data.scale, every term is a separate number whose unit is its standard deviation, "
@@ -47,31 +46,19 @@ class Analysis:
         return [self.fit.plot(found)] if is_legible else []
 
 
-def check_analyses(plan: Plan) -> None:
-    for name in plan.config.analyses:
-        if name in _NEED_HOLDOUT and not all(case.data.holdout for case in plan.cases):
-            raise ValueError(f"[{name}] needs held-out rows. Set data.holdout, such as 0.25.")
-        if len(plan.cases) > _MOST_CASES:
-            raise ValueError(
-                f"[{name}] would be repeated for {len(plan.cases):,} settings of data and model, "
-                f"and the limit is {_MOST_CASES}."
-            )
-
-
-def analyse(plan: Plan, case: Case, sample: Sample) -> list[Analysis]:
-    if not plan.config.analyses:
-        return []
-    sections, analyses = dict(plan.config.analyses), []
+def analyse(sections: dict[str, Section], case: Case, sample: Sample) -> list[Analysis]:
+    train, analyses = sample.train, []
     if tuning := sections.pop("cross_validate", None):
         cv = _cross_validate(sample, case, **tuning.model_dump())
-        analyses.append(Analysis("cross_validate", case.settings, cv, cv.fit))
-    fit = analyses[0].fit if analyses else fit_sample(sample, case.model)
+        analyses.append(Analysis("cross_validate", case.settings, cv, fit := cv.fit))
+    else:
+        fit = fit_data(train.data, train.target, **train.keywords, **vars(case.model))
     for name, section in sections.items():
         keywords, arguments = section.model_dump(exclude_none=True), []
         if "cluster" in keywords and case.data.scale:  # scaled rows hold only the terms
             cluster = row_column(sample.whole, keywords["cluster"], "cluster")
             keywords["cluster"] = cluster[sample.training_rows]
-        if name in _NEED_HOLDOUT and (test := sample.test) is not None:
+        if name in NEED_HOLDOUT and (test := sample.test) is not None:
             arguments, keywords = [test.data, test.target], keywords | test.keywords
         result = getattr(fit, name)(*arguments, **keywords)
         if case.data.scale and isinstance(result, Table):

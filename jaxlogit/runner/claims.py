@@ -1,16 +1,12 @@
 """Checking a config's `[[expect]]` claims against its runs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from jaxlogit.errors import suggest
-from jaxlogit.runner.aggregate import crossing, mean_and_error, monte_carlo_error, select
-from jaxlogit.runner.measures import OPTIONAL_METRICS, metric_names
-from jaxlogit.runner.plan import Plan
+from jaxlogit.runner.aggregate import crossing, describe, mean_and_error, monte_carlo_error, select
 from jaxlogit.runner.schema import Expect, Where
 
 
@@ -30,35 +26,12 @@ class Claim:
         return self.note or f"{self.measured:.4g}{error}"
 
 
-def check_names(plan: Plan) -> None:
-    """Refuse a claim or a figure that names what the runs will not have."""
-    metrics, settings = metric_names(plan), [*plan.settings, "status", "best"]
-
-    def require(place: str, names: Iterable[str], valid: list[str]) -> None:
-        for name in names:
-            if name not in valid:
-                needs = [need for need, given in OPTIONAL_METRICS.items() if name in given]
-                is_absent = needs and name not in metrics
-                remedy = f"It needs {needs[0]}." if is_absent else suggest(name, valid)
-                raise ValueError(f"{place}: The runs have no {name!r}. {remedy}")
-
-    for index, each in enumerate(plan.config.expect, 1):
-        require(f"expect[{index}].metric", [each.metric], metrics)
-        require(f"expect[{index}].where", each.where | (each.relative_to or {}), settings + metrics)
-        numeric = [k for k, v in plan.config.grid.items() if not any(isinstance(x, str) for x in v)]
-        require(f"expect[{index}].along", filter(None, [each.along]), numeric)
-    for index, figure in enumerate(plan.config.figure, 1):
-        is_trace = figure.x in ("step", "passes")
-        require(f"figure[{index}].x", [figure.x], [*plan.settings, "step", "passes"])
-        valid = ["gap", "objective", "gradient_norm"] if is_trace else metrics
-        require(f"figure[{index}].y", [figure.y], valid)
-        require(f"figure[{index}]", [figure.by, *figure.where], settings + metrics)
-
-
 def judge(expect: Expect, runs: pd.DataFrame) -> Claim:
-    chosen = _compared(expect, runs)
+    own = select(runs, expect.where)
+    others = own if expect.relative_to is None else select(runs, expect.relative_to)
+    chosen = runs.loc[own.index.union(others.index)]
     claim = partial(Claim, expect.claim, _wording(expect), runs=len(chosen))
-    if select(runs, expect.where).empty or select(runs, _others(expect)).empty:
+    if own.empty or others.empty:
         return claim(np.nan, np.nan, ok=False, note="no run matches")
     if missing := int(chosen[expect.metric].isna().sum()):
         return claim(np.nan, np.nan, ok=False, note=f"NaN in {missing} of {len(chosen)} runs")
@@ -76,27 +49,6 @@ def judge(expect: Expect, runs: pd.DataFrame) -> Claim:
     worst = values[np.argmin(margin)]
     note = "undefined" if np.isnan(worst) else ""
     return claim(float(worst), error, ok=bool(holds.all()), note=note)
-
-
-def describe(where: Where) -> str:
-    return ", ".join(f"{key} = {show(value)}" for key, value in where.items())
-
-
-def show(value: object) -> str:
-    """A setting, as a config would spell it."""
-    if isinstance(value, list):
-        return " or ".join(map(show, value))
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def _others(expect: Expect) -> Where:
-    return expect.where if expect.relative_to is None else expect.relative_to
-
-
-def _compared(expect: Expect, runs: pd.DataFrame) -> pd.DataFrame:
-    return runs.loc[select(runs, expect.where).index.union(select(runs, _others(expect)).index)]
 
 
 def _statistic(expect: Expect, runs: pd.DataFrame) -> float:

@@ -46,14 +46,10 @@ def read_config(source: Any, overrides: Iterable[str] = ()) -> tuple[Config, str
             raise ValueError(
                 f"--set {key}: The grid replaces it. Set grid.{_BARE[key]} to a list instead."
             )
-    resolved = {
-        "title": config.title or name,
-        "grid": grid,
-        "data": config.data.changed({"file": _anchored("file", config.data.file, folder)}, "data"),
-        "model": config.model.changed(
-            {"likelihood": _anchored("likelihood", config.model.likelihood, folder)}, "model"
-        ),
-    }
+    data = config.data.varied({"file": _anchored("file", config.data.file, folder)})
+    likelihood = _anchored("likelihood", config.model.likelihood, folder)
+    model = config.model.varied({"likelihood": likelihood})
+    resolved = {"title": config.title or name, "grid": grid, "data": data, "model": model}
     return config.model_copy(update=resolved), name
 
 

@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxlogit.plots.experiment import Line, plot_lines
-from jaxlogit.runner.aggregate import mean_and_error, select
-from jaxlogit.runner.claims import describe, show
+from jaxlogit.runner.aggregate import describe, mean_and_error, select, show
 from jaxlogit.runner.result import Experiment
 from jaxlogit.runner.schema import Figure
 
@@ -25,6 +25,8 @@ _LABELS = {
     "d": "columns, d",
 }
 
+_Points = tuple[np.ndarray, ...]  # x, y, and the band's low and high
+
 
 def draw_figures(experiment: Experiment) -> Iterator[tuple[Any, str]]:
     """Each figure and its caption: first the config's own, then the usual ones."""
@@ -32,25 +34,24 @@ def draw_figures(experiment: Experiment) -> Iterator[tuple[Any, str]]:
     drawn = {(each.x, each.y) for each in asked}
     usual = [each for each in _usual(experiment) if (each.x, each.y) not in drawn]
     for wanted in [*asked, *usual]:
-        runs = select(experiment.runs, wanted.where)
-        is_trace = wanted.x in ("step", "passes")
+        groups = select(experiment.runs, wanted.where).groupby(wanted.by, sort=False)
+        line = partial(_along_trace, experiment) if wanted.is_trace else _along_setting
         lines = [
-            line
-            for place, (value, own) in enumerate(runs.groupby(wanted.by, sort=False))
-            if (line := _line(experiment, wanted, own, _name(wanted, value), place)) is not None
+            Line(_name(experiment, wanted, value, runs), place, *points)
+            for place, (value, runs) in enumerate(groups)
+            if (points := line(wanted, runs))
         ]
-        if not lines:
-            continue
-        figure = plot_lines(
-            lines,
-            wanted.marks,
-            title=wanted.title,
-            x_label=wanted.x_label or _label(wanted.x),
-            y_label=wanted.y_label or _label(wanted.y),
-            log_y=wanted.y in _LOGARITHMIC,
-            is_trace=is_trace,
-        )
-        yield figure, _caption(wanted, is_trace, len(experiment.plan.seeds))
+        if lines:
+            figure = plot_lines(
+                lines,
+                wanted.marks,
+                title=wanted.title,
+                x_label=wanted.x_label or _label(wanted.x),
+                y_label=wanted.y_label or _label(wanted.y),
+                log_y=wanted.y in _LOGARITHMIC,
+                is_trace=wanted.is_trace,
+            )
+            yield figure, _caption(wanted, lines)
 
 
 def _usual(experiment: Experiment) -> Iterator[Figure]:
@@ -69,63 +70,63 @@ def _usual(experiment: Experiment) -> Iterator[Figure]:
         yield Figure(x=key, y="gap", where=where, title=f"Final gap by {_label(key)}")
 
 
-def _line(
-    experiment: Experiment, wanted: Figure, runs: pd.DataFrame, name: str, place: int
-) -> Line | None:
-    if wanted.x in ("step", "passes"):
-        traces = experiment.traces[experiment.traces.run.isin(runs.run)]
-        if traces.empty:
-            return None
-        x = np.unique(traces[wanted.x])
-        x = x[np.unique(np.geomspace(1, len(x), 1000).round().astype(int) - 1)]
-        # A run that has stopped stays where it ended.
-        curves = [
-            _floored(own, wanted.y)[np.maximum(own[wanted.x].searchsorted(x, "right") - 1, 0)]
-            for _, own in traces.groupby("run")
-        ]
-        varied = {key for each in experiment.plan.entrants for key in each.grid} - {wanted.by}
-        fixed = {k: runs[k].iloc[0] for k in sorted(varied) if runs[k].nunique() == 1}
-        name += "".join(f", {_label(k)} {v:.3g}" for k, v in fixed.items())
-        return Line(name, place, x, *_median_and_range(np.array(curves)))
-    groups = dict(list(runs.groupby(wanted.x)))
-    if not groups:
+def _along_trace(experiment: Experiment, wanted: Figure, runs: pd.DataFrame) -> _Points | None:
+    traces = experiment.traces[experiment.traces.run.isin(runs.run)]
+    if traces.empty:
         return None
-    x = np.array([show(k) if isinstance(k, bool | np.bool_ | str) else k for k in groups])
+    x = np.unique(traces[wanted.x])
+    x = x[np.unique(np.geomspace(1, len(x), 1000).round().astype(int) - 1)]
+    # A run that has stopped stays where it ended.
+    curves = [
+        _floored(own, wanted.y)[np.maximum(own[wanted.x].searchsorted(x, "right") - 1, 0)]
+        for _, own in traces.groupby("run")
+    ]
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # where all are NaN
+        return x, np.nanmedian(curves, 0), np.nanmin(curves, 0), np.nanmax(curves, 0)
+
+
+def _along_setting(wanted: Figure, runs: pd.DataFrame) -> _Points | None:
+    groups = runs.groupby(wanted.x)
+    if not len(groups):
+        return None
+    x = np.array([show(k) if isinstance(k, bool | np.bool_ | str) else k for k in groups.groups])
     if wanted.y in _LOGARITHMIC:
-        summed = [_median_and_range(_floored(own, wanted.y)) for own in groups.values()]
-        return Line(name, place, x, *np.transpose(summed))
-    mean, error = np.transpose([mean_and_error(own, wanted.y) for own in groups.values()])
+        floored = pd.Series(_floored(runs, wanted.y), runs.index).groupby(runs[wanted.x])
+        return x, *floored.agg(["median", "min", "max"]).to_numpy().T
+    mean, error = np.transpose([mean_and_error(own, wanted.y) for _, own in groups])
     with np.errstate(invalid="ignore"):
-        return Line(name, place, x, mean, mean - 2 * error, mean + 2 * error)
+        return x, mean, mean - 2 * error, mean + 2 * error
 
 
 def _floored(table: pd.DataFrame, metric: str) -> np.ndarray:
     return table[metric].to_numpy(float).clip(_LEAST_GAP if metric in _LOGARITHMIC else -np.inf)
 
 
-def _median_and_range(values: np.ndarray) -> tuple[Any, Any, Any]:
-    """Over the runs, which are the first axis. NaN is left out."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # where all are NaN
-        return np.nanmedian(values, axis=0), np.nanmin(values, axis=0), np.nanmax(values, axis=0)
-
-
-def _name(wanted: Figure, value: Any) -> str:
+def _name(experiment: Experiment, wanted: Figure, value: Any, runs: pd.DataFrame) -> str:
+    """A trace also names the solver's settings that all its runs share."""
+    name = f"{_label(wanted.by)} = {show(value)}"
     if wanted.by == "solver":
-        return "measured" if value == "auto" else value
-    return f"{_label(wanted.by)} = {show(value)}"
+        name = value if experiment.plan.entrants else "measured"
+    varied = {key for each in experiment.plan.entrants for key in each.grid} - {wanted.by}
+    for key in sorted(varied) if wanted.is_trace else ():
+        if len(shared := runs[key].dropna().unique()) == 1:
+            name += f", {_label(key)} {show(shared[0], digits=3)}"
+    return name
 
 
 def _label(name: str) -> str:
     return _LABELS.get(name, name.replace("_", " "))
 
 
-def _caption(wanted: Figure, is_trace: bool, n_seeds: int) -> str:
-    if is_trace or wanted.y in _LOGARITHMIC:
-        text = "Lines are medians, and bands the range, over seeds and any other settings."
-        if wanted.y == "gap":
-            text += f" Gaps are floored at {_LEAST_GAP:g}."
-    else:
-        text = "Means of the runs that have a value"
-        text += ", with bands of two Monte Carlo errors." if n_seeds > 1 else "."
+def _caption(wanted: Figure, lines: list[Line]) -> str:
     where = {key: value for key, value in wanted.where.items() if key not in ("best", wanted.by)}
-    return f"With {describe(where)}. {text}" if where else text
+    parts = [f"With {describe(where)}."] if where else []
+    has_bands = any((line.high > line.low).any() for line in lines)
+    if not (wanted.is_trace or wanted.y in _LOGARITHMIC):
+        bands = ", with bands of two Monte Carlo errors" if has_bands else ""
+        parts.append(f"Means of the runs that have a value{bands}.")
+    elif has_bands:
+        parts.append("Lines are medians, and bands the range, over seeds and any other settings.")
+    if wanted.y == "gap":
+        parts.append(f"Gaps are floored at {_LEAST_GAP:g}.")
+    return " ".join(parts)

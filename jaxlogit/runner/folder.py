@@ -1,7 +1,7 @@
 """The run folder. At every moment it says truly whether the experiment is complete."""
 
-import itertools
 import json
+import secrets
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,8 +20,10 @@ _OURS = (RESULTS, "report.html", "resolved.toml", "runs.csv", "traces.csv", "coe
 class Folder:
     def __init__(self, out: Any, name: str) -> None:
         """Claim `out`, or else a new folder under runs/."""
-        self.path = _new_folder(name) if out is None else Path(out).expanduser().absolute()
-        self._is_new = out is None or not self.path.exists()
+        if out is None:
+            out = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+        self.path = Path(out).expanduser().absolute()
+        self._is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         if not self._files():
             with suppress(FileExistsError), (self.path / RESULTS).open("x") as file:
@@ -34,10 +36,9 @@ class Folder:
 
     def write(self, name: str, content: str | bytes) -> None:
         """All of it or none, whenever the process dies."""
+        encoded = content.encode(errors="replace") if isinstance(content, str) else content
         with replacing(self.path / name) as draft:
-            draft.write_bytes(
-                content.encode(errors="replace") if isinstance(content, str) else content
-            )
+            draft.write_bytes(encoded)
 
     def write_results(self, results: Mapping[str, Any]) -> None:
         self.write(RESULTS, json.dumps(strict_json(results), indent=1, allow_nan=False) + "\n")
@@ -60,17 +61,6 @@ class Folder:
     def _files(self) -> list[Path]:
         named = [self.path / name for name in _OURS if (self.path / name).exists()]
         return [*named, *self.path.glob("figure-[0-9]*.png")]
-
-
-def _new_folder(name: str) -> Path:
-    stem, suffixes = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}", itertools.count(2)
-    path = Path("runs", stem).absolute()
-    path.parent.mkdir(exist_ok=True)
-    while True:
-        with suppress(FileExistsError):
-            path.mkdir()
-            return path
-        path = path.with_name(f"{stem}-{next(suffixes)}")
 
 
 def _csv(table: pd.DataFrame, header: bool) -> str:

@@ -8,34 +8,17 @@ from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.predict import probabilities, scores_of
 from jaxlogit.engine.problem import likelihood_for
 from jaxlogit.inference import metrics
-from jaxlogit.runner.plan import Plan
+from jaxlogit.inference.layout import INTERCEPT
+from jaxlogit.runner.plan import HELD_OUT
+from jaxlogit.runner.racing import Run
 from jaxlogit.runner.samples import row_weights
-from jaxlogit.runner.solving import Run
 
-HELD_OUT = ("accuracy", "log_loss", "auc", "brier")
-OPTIONAL_METRICS = {  # by what a config needs for them
-    "[solvers]": ("gap", "distance", "gradient_norm", "passes", "passes_to_goal"),
-    "per_curvature": ("rate_times_bound",),
-    "data.holdout": HELD_OUT,
-    "data.generator": ("inflation", "bias", "error"),
-}
 HAS_OPTIMUM = (Status.CONVERGED, Status.SEPARATED)
 _WHOLE_STEPS, _SPACING = 200, 1.01  # a trace keeps its first steps, then steps 1% apart
 
 
-def metric_names(plan: Plan) -> list[str]:
-    has = {
-        "[solvers]": plan.entrants,
-        "per_curvature": any(each.section.per_curvature for each in plan.entrants),
-        "data.holdout": any(case.data.holdout for case in plan.cases),
-        "data.generator": plan.config.data.generator,
-    }
-    optional = [name for need, names in OPTIONAL_METRICS.items() if has[need] for name in names]
-    return ["converged", "separated", "diverged", "steps", "objective", "norm", *optional]
-
-
 def measure(run: Run, goal: float) -> dict[str, Any]:
-    (_, sample, optimum), _, outcome = run
+    task, outcome = run.task, run.outcome
     status, coef = outcome.status, outcome.theta[:, 1:]
     found = {
         "status": status.value,
@@ -43,7 +26,7 @@ def measure(run: Run, goal: float) -> dict[str, Any]:
         "steps": outcome.steps,
         "objective": outcome.objective,
         "gap": np.nan if status == Status.SEPARATED else _gap(run, outcome.objective),
-        "rate_times_bound": outcome.rate_times_bound,
+        "rate_times_bound": run.rate_times_bound,
     }
     if (trace := outcome.trace) is not None:
         gaps = _gap(run, trace.objective)
@@ -57,8 +40,8 @@ def measure(run: Run, goal: float) -> dict[str, Any]:
         }
     with np.errstate(all="ignore"):
         if status != Status.SEPARATED:  # which has no finite estimate
-            found |= {"norm": np.linalg.norm(coef), **_against_truth(coef, sample.truth)}
-            found["distance"] = np.abs(outcome.theta - optimum.theta).max()
+            found |= {"norm": np.linalg.norm(coef), **_against_truth(coef, task.sample.truth)}
+            found["distance"] = np.abs(outcome.theta - task.optimum.theta).max()
         return found | _held_out(run)
 
 
@@ -69,6 +52,16 @@ def trace_columns(run: Run) -> dict[str, np.ndarray]:
     steps = np.unique(np.r_[: min(last, _WHOLE_STEPS), spaced, last].astype(int))
     columns = {name: column[steps] for name, column in trace._asdict().items()}
     return {"step": steps, **columns, "gap": _gap(run, columns["objective"])}
+
+
+def coefficient_columns(run: Run) -> dict[str, np.ndarray]:
+    theta, encoding = run.outcome.theta, run.task.sample.train.dataset.encoding
+    classes = encoding.classes if encoding.positive is None else [encoding.positive]
+    return {
+        "class": np.repeat(classes, theta.shape[1]),
+        "term": np.tile(np.array([INTERCEPT, *encoding.terms], object), len(theta)),
+        "estimate": theta.ravel(),
+    }
 
 
 def _gap(run: Run, objective: Any) -> Any:
@@ -90,7 +83,7 @@ def _against_truth(coef: np.ndarray, truth: np.ndarray | None) -> dict[str, floa
 
 
 def _held_out(run: Run) -> dict[str, float]:
-    case, sample, _ = run.task
+    case, sample = run.task.case, run.task.sample
     if sample.test is None:
         return {}
     rows = sample.test.dataset

@@ -1,22 +1,30 @@
 """From a config to the work it asks for. What can be refused without running is refused here."""
 
-import inspect
-import itertools
 import math
 import runpy
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxlogit.errors import suggest
-from jaxlogit.models.grid import MOST_MEMBERS, SOLVER_KEYS
-from jaxlogit.options import ModelOptions, SolverOptions
-from jaxlogit.runner.schema import Config, Data, Model, Solver, unknown_key
-from jaxlogit.solvers.method import Method
+from jaxlogit.models.sweep import MOST_MEMBERS, combinations
+from jaxlogit.options import ModelOptions
+from jaxlogit.runner.entrants import Entrant, check_entrant, make_entrant, variable_keys
+from jaxlogit.runner.schema import Config, Data, Model, Solver
+
+HELD_OUT = ("accuracy", "log_loss", "auc", "brier")  # metrics
+NEED_HOLDOUT = ("evaluate", "threshold")  # analyses
+_METRICS = ("converged", "separated", "diverged", "steps", "objective", "norm")
+_OPTIONAL_METRICS = {  # by what a config needs for them
+    "[solvers]": ("gap", "distance", "gradient_norm", "passes", "passes_to_goal"),
+    "per_curvature": ("rate_times_bound",),
+    "data.holdout": HELD_OUT,
+    "data.generator": ("inflation", "bias", "error"),
+}
+_MOST_ANALYSED_CASES = 50
 
 
 @dataclass(frozen=True)
@@ -26,36 +34,6 @@ class Case:
     settings: dict[str, Any]
     data: Data
     model: ModelOptions
-
-
-@dataclass(frozen=True)
-class Entrant:
-    """A solver, with the part of the grid that it takes."""
-
-    name: str
-    section: Solver
-    solver: Any  # a name, or an Optax factory
-    grid: dict[str, list[Any]]
-
-    @property
-    def members(self) -> list[dict[str, Any]]:
-        return combinations(self.grid)
-
-    @property
-    def is_random(self) -> bool:
-        return self.section.batch_size is not None or "batch_size" in self.grid
-
-    @property
-    def keywords(self) -> dict[str, Any]:
-        """For `sweep` or `solve`. The section's seed is added to each run's, so it is left out."""
-        keywords = self.section.keywords(SolverOptions)
-        keywords.pop("seed", None)
-        return keywords | {"solver": self.solver, "trace": self.section.trace}
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """Of the Optax factory."""
-        return self.section.model_extra or {}
 
 
 @dataclass(frozen=True)
@@ -72,68 +50,59 @@ class Plan:
         return ["solver", *self.config.grid, "seed"]
 
     @property
-    def families(self) -> list[list[Case]]:
-        """Cases that differ only in their penalty: they share their data, and can share a sweep."""
-        alike = defaultdict(list)
-        for case in self.cases:
-            alike[tuple((case.settings | {"penalty": None}).values())].append(case)
-        return list(alike.values())
+    def metrics(self) -> list[str]:
+        has = {
+            "[solvers]": self.entrants,
+            "per_curvature": any(each.section.per_curvature for each in self.entrants),
+            "data.holdout": any(case.data.holdout for case in self.cases),
+            "data.generator": self.config.data.generator,
+        }
+        return [*_METRICS, *(name for need in has if has[need] for name in _OPTIONAL_METRICS[need])]
 
 
 def make_plan(config: Config) -> Plan:
+    """Call under `host_settings`, since it may run a file that defines a likelihood."""
     grid, seeds = config.grid, config.seeds
     seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
     if "seed" in grid:
         raise ValueError("grid.seed: Set seeds at the top of the config instead.")
     shared = {key: grid[key] for key in grid if key in Data.model_fields | Model.model_fields}
-    entrants = [_entrant(name, section, grid) for name, section in config.solvers.items()]
-    _refuse_unused(grid, {*shared, *(key for each in entrants for key in each.grid)}, entrants)
+    entrants = [make_entrant(name, section, grid) for name, section in config.solvers.items()]
+    _refuse_unused([key for key in grid if key not in shared], entrants)
 
-    def repeats(is_random: bool) -> int:
-        return len(seeds) if is_random or config.data.is_simulation else 1
+    def count(grid: dict[str, list[Any]], is_random: bool) -> int:
+        repeats = len(seeds) if is_random or config.data.is_simulation else 1
+        return repeats * math.prod(map(len, grid.values()))
 
-    per_case = sum(_size(each.grid) * repeats(each.is_random) for each in entrants)
-    if (n_runs := _size(shared) * (per_case or repeats(False))) > MOST_MEMBERS:
+    n_runs = sum(count(shared | each.grid, each.is_random) for each in entrants)
+    if (n_runs := n_runs or count(shared, False)) > MOST_MEMBERS:
         raise ValueError(f"The grid and seeds make {n_runs:,} runs: the limit is {MOST_MEMBERS:,}.")
     for entrant in entrants:
-        _check(entrant)
-    functions: dict[str, Callable[..., Any]] = {}
-    cases = [_case(config, settings, functions) for settings in combinations(shared)]
-    return Plan(config, cases, entrants, seeds, n_runs)
+        check_entrant(entrant)
+    load = cache(_row_function)  # one function object, so that it compiles once
+    cases = [_case(config, settings, load) for settings in combinations(shared)]
+    plan = Plan(config, cases, entrants, seeds, n_runs)
+    _check_names(plan)
+    _check_analyses(plan)
+    return plan
 
 
-def combinations(grid: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-
-
-def _size(grid: dict[str, list[Any]]) -> int:
-    return math.prod(map(len, grid.values()))
-
-
-def _case(config: Config, settings: dict[str, Any], functions: dict[str, Any]) -> Case:
-    data, model = (
-        section.changed(
-            {k: v for k, v in settings.items() if k in type(section).model_fields}, "grid"
-        )
-        for section in (config.data, config.model)
-    )
+def _case(config: Config, settings: dict[str, Any], load: Callable[[str], Any]) -> Case:
+    data, model = config.data.varied(settings), config.model.varied(settings)
     if model.firth and config.solvers:
         raise ValueError("model.firth: Firth's fit has a solver of its own. Leave out [solvers].")
     keywords = model.keywords(ModelOptions)
-    if ":" in (name := model.likelihood or ""):
-        if name not in functions:
-            functions[name] = _row_function(name)
-        keywords["likelihood"] = functions[name]
+    if ":" in (model.likelihood or ""):
+        keywords["likelihood"] = load(model.likelihood)
     return Case(settings, data, ModelOptions(**keywords))
 
 
 def _row_function(reference: str) -> Callable[..., Any]:
     file, _, name = reference.rpartition(":")
     try:
-        with jax.enable_x64(True):
-            names = runpy.run_path(file)
-            if name in names and jax.eval_shape(names[name], 0.0, 1.0).shape == ():
-                return names[name]
+        names = runpy.run_path(file)
+        if name in names and jax.eval_shape(names[name], 0.0, 1.0).shape == ():
+            return names[name]
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         raise ValueError(f"model.likelihood: {reference} stopped with {cause}") from error
@@ -143,43 +112,11 @@ def _row_function(reference: str) -> Callable[..., Any]:
     raise ValueError(f"model.likelihood: {file} has no {name!r}. {suggest(name, functions)}")
 
 
-def _entrant(name: str, section: Solver, grid: dict[str, list[Any]]) -> Entrant:
-    place = f"solvers.{name}"
-    solver = section.solver if section.optax is None else _optimiser(section.optax, place)
-    for key in section.model_extra or {}:
-        if key not in _parameters(solver):
-            valid = [*Solver.model_fields, *_parameters(solver)]
-            raise ValueError(f"{place}: {unknown_key(key, valid)}")
-    taken = set(_variable(solver)) - set(section.model_dump(exclude_none=True))
-    return Entrant(name, section, solver, {key: grid[key] for key in grid if key in taken})
-
-
-def _optimiser(name: str, place: str) -> Callable[..., Any]:
-    import optax
-
-    home = optax.adam.__module__
-    names = [k for k, v in vars(optax).items() if inspect.isfunction(v) and v.__module__ == home]
-    if name not in names:
-        raise ValueError(f"{place}: {name!r} is not an Optax optimiser. {suggest(name, names)}")
-    return getattr(optax, name)
-
-
-def _parameters(solver: Any) -> dict[str, inspect.Parameter]:
-    return dict(inspect.signature(solver).parameters) if callable(solver) else {}
-
-
-def _variable(solver: Any) -> list[str]:
-    """The keys of a grid that a solver takes."""
-    if callable(solver):
-        return [*SOLVER_KEYS, *_parameters(solver)]
-    return [*SOLVER_KEYS, "learning_rate"] if solver == "gradient" else ["max_steps", "tol"]
-
-
-def _refuse_unused(keys: Iterable[str], used: set[str], entrants: list[Entrant]) -> None:
-    valid = [*Data.model_fields, *Model.model_fields, *_variable("gradient")]
-    valid += [key for each in entrants for key in _variable(each.solver)]
+def _refuse_unused(keys: list[str], entrants: list[Entrant]) -> None:
+    valid = [*Data.model_fields, *Model.model_fields, *variable_keys("gradient")]
+    valid += [key for each in entrants for key in variable_keys(each.options.solver)]
     for key in keys:
-        if key in used:
+        if any(key in each.grid for each in entrants):
             continue
         if key in valid:
             raise ValueError(f"grid.{key}: No solver in [solvers] takes it and leaves it unset.")
@@ -188,31 +125,36 @@ def _refuse_unused(keys: Iterable[str], used: set[str], entrants: list[Entrant])
         raise ValueError(f"grid: Unknown key {key!r}. {suggest(key, valid)}")
 
 
-def _check(entrant: Entrant) -> None:
-    """Try each of the grid's values once."""
-    place, first = f"solvers.{entrant.name}", {k: v[0] for k, v in entrant.grid.items()}
-    for change in [{}, *({key: value} for key in first for value in entrant.grid[key][1:])]:
-        section = entrant.section.changed(first | change, "grid")
-        try:
-            options = section.keywords(SolverOptions) | {"solver": entrant.solver}
-            Method.of(SolverOptions(**options), 2, 1, np.float64)
-            if section.per_curvature and section.learning_rate is None:
-                raise ValueError("per_curvature needs a learning_rate.")
-            for key, value in (section.model_extra or {}).items():
-                _check_argument(_parameters(entrant.solver)[key], value)
-        except ValueError as error:
-            raise ValueError(f"{place}: {error}") from None
+def _check_names(plan: Plan) -> None:
+    """Refuse a claim or a figure that names what the runs will not have."""
+    metrics, settings = plan.metrics, [*plan.settings, "status", "best"]
+
+    def require(place: str, names: Iterable[str], valid: list[str]) -> None:
+        for name in names:
+            if name not in valid:
+                needs = [need for need, given in _OPTIONAL_METRICS.items() if name in given]
+                is_absent = needs and name not in metrics
+                remedy = f"It needs {needs[0]}." if is_absent else suggest(name, valid)
+                raise ValueError(f"{place}: The runs have no {name!r}. {remedy}")
+
+    for index, each in enumerate(plan.config.expect, 1):
+        require(f"expect[{index}].metric", [each.metric], metrics)
+        require(f"expect[{index}].where", each.where | (each.relative_to or {}), settings + metrics)
+        numeric = [k for k, v in plan.config.grid.items() if not any(isinstance(x, str) for x in v)]
+        require(f"expect[{index}].along", filter(None, [each.along]), numeric)
+    for index, figure in enumerate(plan.config.figure, 1):
+        require(f"figure[{index}].x", [figure.x], [*plan.settings, "step", "passes"])
+        valid = ["gap", "objective", "gradient_norm"] if figure.is_trace else metrics
+        require(f"figure[{index}].y", [figure.y], valid)
+        require(f"figure[{index}]", [figure.by, *figure.where], settings + metrics)
 
 
-def _check_argument(parameter: inspect.Parameter, value: Any) -> None:
-    hint = str(parameter.annotation)
-    if isinstance(parameter.default, bool | str):
-        valid = type(value) is type(parameter.default)
-    else:
-        is_numeric = any(kind in hint for kind in ("float", "int", "Scalar"))
-        is_numeric = isinstance(parameter.default, int | float) or (
-            is_numeric and "Callable[[" not in hint
-        )
-        valid = is_numeric and type(value) in (int, float) and math.isfinite(value)
-    if not valid:
-        raise ValueError(f"Optax's {parameter.name} cannot be {value!r}.")
+def _check_analyses(plan: Plan) -> None:
+    for name in plan.config.analyses:
+        if name in NEED_HOLDOUT and not all(case.data.holdout for case in plan.cases):
+            raise ValueError(f"[{name}] needs held-out rows. Set data.holdout, such as 0.25.")
+        if len(plan.cases) > _MOST_ANALYSED_CASES:
+            raise ValueError(
+                f"[{name}] would be repeated for {len(plan.cases):,} settings of data and model, "
+                f"and the limit is {_MOST_ANALYSED_CASES}."
+            )

@@ -1,38 +1,37 @@
 """What `run` returns."""
 
-from dataclasses import asdict, dataclass
+from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from jaxlogit.runner.aggregate import mean_and_error
+from jaxlogit.runner.aggregate import describe, mean_and_error, show
 from jaxlogit.runner.analyses import Analysis
-from jaxlogit.runner.claims import Claim, describe, show
-from jaxlogit.runner.measures import HELD_OUT
-from jaxlogit.runner.plan import Plan
+from jaxlogit.runner.claims import Claim
+from jaxlogit.runner.plan import HELD_OUT, Plan
+from jaxlogit.solvers.loop import Trace
 from jaxlogit.text import printable
 from jaxlogit.verification.verify import Report
 
 _PRINTED_ROWS = 40
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Experiment:
     """An experiment's results. `traces` and `coefficients` refer to `runs` by its column `run`."""
 
-    plan: Plan
-    folder: Path
-    complete: bool
-    runs: pd.DataFrame
-    traces: pd.DataFrame
-    coefficients: pd.DataFrame
-    claims: list[Claim]  # judged only when complete
-    verification: dict[str, Report]
-    analyses: list[Analysis]
-    timing: pd.DataFrame  # seconds of compiling and of running, for each task
-    notes: list[str]
-    provenance: dict[str, Any]
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self.plan, self.folder, self.complete = plan, folder, False
+        self.runs = pd.DataFrame()
+        self.traces = pd.DataFrame(columns=["run", "step", *Trace._fields, "gap"])
+        self.coefficients = pd.DataFrame()
+        self.timing = pd.DataFrame()  # seconds of compiling and of running, for each task
+        self.claims: list[Claim] = []  # judged only when complete
+        self.verification: dict[str, Report] = {}
+        self.analyses: list[Analysis] = []
+        self.notes: list[str] = []
+        self.provenance: dict[str, Any] = {}
 
     @property
     def ok(self) -> bool:
@@ -52,8 +51,7 @@ class Experiment:
         shown += ["inflation", "bias"] if self.plan.config.data.is_simulation else []
         for values, runs in best.groupby(settings, dropna=False, sort=False):
             row = {k: "" if pd.isna(v) else show(v) for k, v in zip(settings, values, strict=True)}
-            counts = runs.status.value_counts()
-            row["status"] = ", ".join(f"{count} {status}" for status, count in counts.items())
+            row["status"] = tally(runs.status) if len(runs) > 1 else runs.status.iloc[0]
             rows.append(row | {name: _summed_up(runs, name) for name in shown if name in runs})
         table = pd.DataFrame(rows)
         return table if self.plan.entrants or table.empty else table.drop(columns="solver")
@@ -88,6 +86,10 @@ class Experiment:
             checks.append(f"{verdict}  {lead}{printable(claim.expected)}: {claim.shown}")
         parts += ["\n".join(checks), f"Report: {self.folder / 'report.html'}"]
         return "\n".join(map(printable, "\n\n".join(filter(None, parts)).split("\n")))
+
+
+def tally(statuses: pd.Series) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).most_common())
 
 
 def _summed_up(runs: pd.DataFrame, metric: str) -> str:

@@ -47,18 +47,25 @@ class Sample:
                 digest.update(np.ascontiguousarray(values, np.float64).data)
         return digest.digest()
 
+    def sizes(self) -> dict[str, int]:
+        return {
+            "rows": len(self.training_rows),
+            "held_out": len(self.whole.y) - len(self.training_rows),
+            "dropped": self.whole.n_dropped,
+            "terms": len(self.whole.encoding.terms),
+            "classes": len(self.whole.encoding.classes),
+        }
+
 
 def make_sample(data: Data, seed: int) -> Sample:
     """`seed` matters only to a simulation."""
     own_seed = seed if data.is_simulation else data.seed or 0
     truth, keywords = None, data.keywords(DataOptions)
-    source: Any
-    target: Any
     if data.generator:
-        source, target, truth = _gaussian(data, own_seed)
+        X, y, truth = _gaussian(data, own_seed)
+        whole = Part.of(X, y, keywords)
     else:
-        source, target = data.file or _named(data.name), data.target or "target"
-    whole = Part.of(source, target, keywords)
+        whole = Part.of(data.file or _named(data.name), data.target or "target", keywords)
     if truth is not None and whole.dataset.encoding.positive == 0:
         truth = -truth
     train, test, rows = whole, None, np.arange(len(whole.dataset.y))
@@ -76,9 +83,8 @@ def make_sample(data: Data, seed: int) -> Sample:
         encoding = train.dataset.encoding
         kept = {"intercept": encoding.intercept}
         if train.dataset.trials is None:
-            kept["reference" if encoding.positive is None else "positive"] = (
-                encoding.reference if encoding.positive is None else encoding.positive
-            )
+            role = "reference" if encoding.positive is None else "positive"
+            kept[role] = getattr(encoding, role)
         train = Part.of(train.data, train.target, train.keywords | kept)
         truth = None if truth is None else truth * spread
     return Sample(seed, train, test, truth, whole.dataset, rows)

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from jaxlogit.errors import suggest
 from jaxlogit.models.decisions import check_goal
-from jaxlogit.models.grid import MOST_MEMBERS
 from jaxlogit.models.path import checked_penalties
+from jaxlogit.models.sweep import MOST_MEMBERS
 from jaxlogit.options import DataOptions, ModelOptions, SolverOptions
 
 Scalar = bool | int | float | str
@@ -37,20 +37,22 @@ class Section(BaseModel):
     def changed(self, changes: dict[str, Any], place: str) -> Self:
         return checked(type(self), self.model_dump(exclude_unset=True) | changes, place)
 
+    def varied(self, settings: dict[str, Any]) -> Self:
+        """With those of a grid's settings that belong here."""
+        own = {key: settings[key] for key in settings if key in type(self).model_fields}
+        return self.changed(own, "grid")
 
-def _section_of(options: Any, without: tuple[str, ...] = (), **kinds: Any) -> Any:
+
+def _section_of(options: Any, without: str = "", **kinds: Any) -> Any:
     """A Section with a dataclass's fields. `kinds` narrows them to what TOML can express."""
     hints = get_type_hints(options) | kinds
-    found: dict[str, Any] = {
-        each.name: (hints[each.name], each.default) for each in fields(options)
-    }
-    kept = {name: found[name] for name in found if name not in without}
-    return create_model(options.__name__, __base__=Section, **kept)
+    found: Any = {f.name: (hints[f.name], f.default) for f in fields(options) if f.name != without}
+    return create_model(options.__name__, __base__=Section, **found)
 
 
 _Reading: Any = _section_of(
     DataOptions,
-    without=("distributed",),
+    without="distributed",
     **dict.fromkeys(("counts", "weights", "trials", "offset"), str | None),
     **dict.fromkeys(("positive", "reference"), Scalar | None),
     na_values=list[Scalar] | tuple[Scalar, ...],
@@ -76,24 +78,21 @@ class Data(_Reading):
     correlation: float | None = Field(None, gt=-1, lt=1)
     true_intercept: float | None = None
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         DataOptions(**self.keywords(DataOptions))
         if sum(each is not None for each in (self.name, self.file, self.generator)) != 1:
             raise ValueError("Give exactly one of name, file and generator.")
         if self.file is not None and self.target is None:
             raise ValueError('A file needs a target: a column, or a formula like "y ~ a + b".')
         drawing = ("n", "d", "ratio", "signal", "correlation", "true_intercept")
-        for key in (
-            ("target", "counts", "weights", "trials", "offset") if self.generator else drawing
-        ):
+        naming = ("target", "counts", "weights", "trials", "offset")
+        for key in naming if self.generator else drawing:
             if getattr(self, key) is not None:
                 raise ValueError(f"{key} is {'not ' * bool(self.generator)}for a generator.")
         if self.d is not None and self.ratio is not None:
             raise ValueError("Give d or ratio (d / n), not both.")
         if self.shape[0] * self.shape[1] > _MOST_DRAWN_CELLS:
             raise ValueError(f"n times d is over the limit of {_MOST_DRAWN_CELLS:,}.")
-        return self
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -108,13 +107,11 @@ class Data(_Reading):
 
 
 class Model(_Objective):
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         own = {"likelihood": None} if ":" in (self.likelihood or "") else {}
         if (self.likelihood or "").endswith(".py"):
             raise ValueError(f'Name the function too, as in "{self.likelihood}:probit".')
         ModelOptions(**self.keywords(ModelOptions) | own)
-        return self
 
 
 class Solver(_Solving):
@@ -127,14 +124,12 @@ class Solver(_Solving):
     start_near: float | None = Field(None, gt=0)
     per_curvature: bool = False
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         SolverOptions(**self.keywords(SolverOptions))
         if self.optax is not None and self.solver != "auto":
             raise ValueError("Give solver or optax, not both.")
         if self.start_near is not None and self.init is not None:
             raise ValueError("Give init or start_near, not both.")
-        return self
 
 
 class Span(Section):
@@ -144,11 +139,9 @@ class Span(Section):
     linear: list[float] | None = Field(None, min_length=2, max_length=2)
     count: int = Field(ge=1, le=MOST_MEMBERS)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         if (self.log is None) == (self.linear is None):
             raise ValueError("Give either log = [first, last] or linear = [first, last].")
-        return self
 
 
 class Expect(Section):
@@ -163,8 +156,7 @@ class Expect(Section):
     near: float | None = None
     within: float | None = Field(None, ge=0)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         if (self.near is None) != (self.within is None):
             raise ValueError("near and within go together.")
         if self.below is None and self.above is None and self.near is None:
@@ -173,7 +165,6 @@ class Expect(Section):
             raise ValueError('statistic = "crossing" and along go together.')
         if self.relative_to is not None and self.statistic == "each":
             raise ValueError('relative_to needs a statistic, such as "mean".')
-        return self
 
 
 class Mark(Section):
@@ -193,6 +184,10 @@ class Figure(Section):
     x_label: str = ""
     y_label: str = ""
     marks: list[Mark] = []
+
+    @property
+    def is_trace(self) -> bool:
+        return self.x in ("step", "passes")
 
 
 class Interval(Section):
@@ -224,10 +219,8 @@ class Threshold(Section):
     costs: list[float] | None = None
     confidence: float = 0.95
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         check_goal(self.precision, self.recall, self.costs, self.confidence)
-        return self
 
 
 class CrossValidate(Section):
@@ -235,10 +228,8 @@ class CrossValidate(Section):
     folds: Annotated[int, Field(ge=2)] | str = 5
     seed: Seed = 0
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         checked_penalties(self.penalties)
-        return self
 
 
 class Config(Section):
@@ -264,11 +255,8 @@ class Config(Section):
 
     def to_toml(self) -> dict[str, Any]:
         """With every default spelt out, but for those that are empty."""
-        return {
-            k: v
-            for k, v in self.model_dump(mode="json", exclude_none=True).items()
-            if v not in ([], {})
-        }
+        spelt = self.model_dump(mode="json", exclude_none=True)
+        return {key: value for key, value in spelt.items() if value not in ([], {})}
 
     @property
     def analyses(self) -> dict[str, Section]:

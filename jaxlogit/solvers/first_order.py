@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import optax
 from jaxlogit.core.arrays import Array, namespace
 from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.model import Likelihood
-from jaxlogit.core.objective import Objective, Point
+from jaxlogit.core.objective import Objective, Point, whole_objective
 from jaxlogit.core.rows import Rows
 from jaxlogit.solvers.loop import Proposal
 from jaxlogit.solvers.metric import Diagonal
@@ -69,20 +70,17 @@ class FirstOrder:
         target, memory, passes = jax.lax.fori_loop(0, steps, step, begun)
         return Proposal(target, decrement, memory, steps, passes)
 
-    def _optimiser(self) -> optax.GradientTransformationExtraArgs:
-        is_factory = callable(self.transform)
-        transform = self.transform(**self.arguments) if is_factory else self.transform
-        return optax.with_extra_args_support(transform)
+    def _optimiser(self) -> optax.GradientTransformation:
+        return self.transform(**self.arguments) if callable(self.transform) else self.transform
 
     def _update(self, objective: Objective, point: Point, memory: Any) -> tuple[Array, Any, Array]:
         before, count = memory
-        updates, state = self._optimiser().update(
-            point.gradient,
+        updates, state = _updates(
+            self._optimiser(),
             before,
-            point.theta,
-            value=point.value,
-            grad=point.gradient,
-            value_fn=_value_function(objective),
+            point,
+            partial(_value, objective),
+            partial(_curved, objective),
         )
         # Some transforms widen their state's types, which a compiled loop does not allow.
         state = jax.tree.map(lambda old, new: jnp.asarray(new, jnp.result_type(old)), before, state)
@@ -92,19 +90,44 @@ class FirstOrder:
         return target.astype(point.theta.dtype), (state, count + 1), passes
 
 
-def _value_function(objective: Objective) -> Callable[[Array], Array]:
-    """The objective as a line search wants it: differentiable, though by the blocked pass."""
+def _updates(transform: Any, state: Any, point: Point, value_fn: Any, obj_fn: Any) -> Any:
+    """Line searches ask for `value_fn`, and Sophia for `obj_fn`, which it differentiates twice."""
+    extras = {"value": point.value, "grad": point.gradient, "value_fn": value_fn, "obj_fn": obj_fn}
+    update = optax.with_extra_args_support(transform).update
+    try:
+        return update(point.gradient, state, point.theta, **extras)
+    except AttributeError as error:
+        raise ValueError(
+            "This Optax transform cannot update a plain array of coefficients, as lookahead "
+            f"cannot ({error}). Run it in a loop of your own, on jl.objective."
+        ) from error
 
-    def value(theta: Array) -> Array:
-        if not isinstance(objective.rows, Rows):
-            raise ValueError(
-                "This Optax transform runs a line search of its own, which needs dense rows in "
-                'the memory of one process. Use solver="lbfgs" instead.'
-            )
-        point = objective.evaluate(jax.lax.stop_gradient(theta))
-        return point.value + (point.gradient * (theta - point.theta)).sum()
 
-    return value
+def try_factory(factory: Callable[..., Any], arguments: dict[str, Any]) -> Array:
+    """One update on a toy problem, which shows how a factory uses its arguments."""
+    transform, theta = factory(**arguments), jnp.zeros((1, 2))
+    point = Point(theta, theta.sum(), theta, None, 1, 1)
+    return _updates(transform, transform.init(theta), point, jnp.sum, jnp.sum)[0]
+
+
+def _value(objective: Objective, theta: Array) -> Array:
+    """The objective as a line search wants it: differentiable once, though by the blocked pass."""
+    _dense_rows(objective)
+    point = objective.evaluate(jax.lax.stop_gradient(theta))
+    return point.value + (point.gradient * (theta - point.theta)).sum()
+
+
+def _curved(objective: Objective, theta: Array) -> Array:
+    return whole_objective(objective.likelihood, _dense_rows(objective), objective.penalty, theta)
+
+
+def _dense_rows(objective: Objective) -> Rows:
+    if not isinstance(objective.rows, Rows):
+        raise ValueError(
+            "This Optax transform evaluates the objective itself, as a line search does, which "
+            'needs dense rows in the memory of one process. Use solver="lbfgs" instead.'
+        )
+    return objective.rows
 
 
 def safe_learning_rate(objective: Objective, moments: Moments) -> Array:

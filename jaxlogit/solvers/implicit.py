@@ -49,7 +49,7 @@ def _at_optimum_jvp(likelihood: Likelihood, primals: tuple, tangents: tuple) -> 
 
 def _solve(objective: Objective, theta: Array, vector: Array) -> Array:
     """H⁻¹v on the free coefficients; NaN if conjugate gradients do not find it."""
-    penalty, fixed = objective.penalty, jax.lax.stop_gradient((objective, theta))
+    penalty, (still, at) = objective.penalty, jax.lax.stop_gradient((objective, theta))
     rows: Array = objective.rows
     gradient = jax.grad(partial(whole_objective, objective.likelihood, rows, penalty))
     _, bend = jax.linearize(gradient, theta)
@@ -64,13 +64,13 @@ def _solve(objective: Objective, theta: Array, vector: Array) -> Array:
         return inside(bend(inside(move)))
 
     if theta.size <= _MOST_FACTORED:
-        sums = fixed[0].evaluate(fixed[1], EXACT).curvature
-        factored = Factored.of(hessian(sums, fixed[0].penalty)[None])
+        sums = still.evaluate(at, EXACT).curvature
+        factored = Factored.of(hessian(sums, still.penalty)[None])
         return jax.lax.custom_linear_solve(
             times, vector, lambda _, v: inside(factored.solve(inside(v))), symmetric=True
         )
     part = Curvature("diagonal")
-    metric = metric_of(part, fixed[0].evaluate(fixed[1], part).curvature, fixed[0].penalty)
+    metric = metric_of(part, still.evaluate(at, part).curvature, still.penalty)
     tol = float(jnp.finfo(theta.dtype).eps) ** 0.75
 
     def iterate(times: Array, v: Array) -> Array:

@@ -13,7 +13,7 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, whole_objective
 from jaxlogit.core.rows import Rows
 from jaxlogit.errors import DataError
-from jaxlogit.options import ModelOptions, SolverOptions, check_number, split_keywords
+from jaxlogit.options import ModelOptions, SolverOptions, check_choice, check_number
 from jaxlogit.products import full_precision
 from jaxlogit.solvers.implicit import at_optimum
 from jaxlogit.solvers.loop import Code, Trace, run_compiled, start
@@ -32,25 +32,13 @@ class Solution(NamedTuple):
     trace: Trace | None
 
 
-def solve(
-    X: ArrayLike,
-    y: ArrayLike,
-    *,
-    likelihood: str | Callable[..., Any] = "zero_one",
-    n_classes: int | None = None,
-    penalty: ArrayLike = 0.0,
-    l1_ratio: ArrayLike = 0.0,
-    penalty_factor: ArrayLike | None = None,
-    intercept: bool = True,
-    weights: ArrayLike | None = None,
-    offset: ArrayLike | None = None,
-    **solver_keywords: Any,
-) -> Solution:
+def solve(X: ArrayLike, y: ArrayLike, **keywords: Any) -> Solution:
     """Minimise -(weighted mean log-likelihood) + penalty, on the arrays as given.
 
     It computes in the dtype of X, standardises nothing and diagnoses nothing: `fit` does those.
-    The solver keywords are `solver`, `learning_rate`, `init`, `tol`, `max_steps`, `batch_size`,
-    `seed`, `trace` and `stop_early`.
+    The keywords of `objective` are likelihood, n_classes, penalty, l1_ratio, penalty_factor,
+    intercept, weights and offset. Those of the solver are solver, learning_rate, init, tol,
+    max_steps, batch_size, seed, trace and stop_early.
 
     `coef`, `intercept` and `objective` are differentiable in X, the weights, the offset and the
     penalty's arguments. Derivatives are those of the optimum, and NaN unless the fit converged.
@@ -58,10 +46,11 @@ def solve(
     >>> solution = solve(X, y, solver="gradient", learning_rate=0.1, max_steps=100, trace=True)
     >>> solution.coef, solution.trace.objective
     """
-    (options,) = split_keywords(solver_keywords, SolverOptions)
-    problem = _problem(
-        X, y, likelihood, n_classes, penalty, l1_ratio, penalty_factor, intercept, weights, offset
-    )
+    posing, solving = objective.__kwdefaults__ or {}, SolverOptions.__dataclass_fields__
+    for name in keywords:
+        check_choice("keyword", name, (*posing, *solving))
+    options = SolverOptions(**{name: keywords.pop(name) for name in solving if name in keywords})
+    (problem,) = objective(X, y, **keywords).args
     (n, d), n_scores, dtype = problem.X.shape, problem.likelihood.n_scores, problem.dtype
     method = Method.of(options, n, n_scores * (d + 1), dtype, problem.l1_ratio is not None)
     init = None if options.init is None else problem.theta(options.init)
@@ -80,15 +69,36 @@ def objective(
     intercept: bool = True,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> Callable[..., Array]:
+) -> jax.tree_util.Partial:
     """What `solve` minimises, as a function `f(coef, intercept=0)` or `f((coef, intercept))`.
 
     >>> f = objective(X, y, penalty=0.01)
     >>> value, (coef_gradient, intercept_gradient) = jax.value_and_grad(f)((coef, 0.0))
     """
-    problem = _problem(
-        X, y, likelihood, n_classes, penalty, l1_ratio, penalty_factor, intercept, weights, offset
+    ModelOptions(likelihood, penalty, l1_ratio)  # type: ignore[arg-type]
+    if n_classes is not None:
+        check_number("n_classes", n_classes, least=2, whole=True)
+        if n_classes > 2 and likelihood != "multinomial":
+            raise ValueError(f'n_classes={n_classes} needs likelihood="multinomial".')
+    model = Likelihood.named(likelihood, n_classes)
+    X, y = jnp.asarray(X), jnp.asarray(y)
+    weights, offset, penalty_factor = (
+        None if array is None else jnp.asarray(array) for array in (weights, offset, penalty_factor)
     )
+    if X.ndim != 2 or len(X) == 0:
+        raise DataError(f"X must have shape (rows, columns), with rows, not {X.shape}.")
+    n, d = X.shape
+    for name, array, shape in [
+        ("y", y, (n,)),
+        ("weights", weights, (n,)),
+        ("offset", offset, (n,) if model.is_binary else (n, model.n_scores)),
+        ("penalty_factor", penalty_factor, (d,)),
+    ]:
+        if array is not None and array.shape != shape:
+            raise DataError(f"{name} has shape {array.shape}, but X {X.shape} needs {shape}.")
+    has_lasso = all(isinstance(each, jax.core.Tracer) or each != 0 for each in (l1_ratio, penalty))
+    ratio = l1_ratio if has_lasso else None
+    problem = _Problem(model, X, y, weights, offset, penalty, ratio, penalty_factor, intercept)
     return jax.tree_util.Partial(_value, problem)
 
 
@@ -127,49 +137,13 @@ class _Problem(NamedTuple):
             X, offset = jnp.where(finite, X, 0), spoilt if offset is None else offset + spoilt
         weights = cast(self.weights, jnp.ones(n, self.dtype))
         factor = jnp.pad(cast(self.penalty_factor, jnp.ones(d, self.dtype)), (1, 0))
-        penalty = Penalty.of(
-            cast(self.penalty), cast(self.l1_ratio), factor, 1, self.likelihood.n_scores,
-            self.intercept,
-        )  # fmt: skip
+        strength, ratio, n_scores = (
+            cast(self.penalty),
+            cast(self.l1_ratio),
+            self.likelihood.n_scores,
+        )
+        penalty = Penalty.of(strength, ratio, factor, 1, n_scores, self.intercept)
         return Rows(X, self.y, jnp.where(weights < 0, jnp.nan, weights), offset), penalty
-
-
-def _problem(
-    X: Any,
-    y: Any,
-    likelihood: Any,
-    n_classes: int | None,
-    penalty: Any,
-    l1_ratio: Any,
-    penalty_factor: Any,
-    intercept: bool,
-    weights: Any,
-    offset: Any,
-) -> _Problem:
-    ModelOptions(likelihood, penalty, l1_ratio)
-    if n_classes is not None:
-        check_number("n_classes", n_classes, least=2, whole=True)
-        if n_classes > 2 and likelihood != "multinomial":
-            raise ValueError(f'n_classes={n_classes} needs likelihood="multinomial".')
-    model = Likelihood.named(likelihood, n_classes)
-    X, y, weights, offset, penalty_factor = (
-        None if array is None else jnp.asarray(array)
-        for array in (X, y, weights, offset, penalty_factor)
-    )
-    if X.ndim != 2 or len(X) == 0:
-        raise DataError(f"X must have shape (rows, columns), with rows, not {X.shape}.")
-    n, d = X.shape
-    for name, array, shape in [
-        ("y", y, (n,)),
-        ("weights", weights, (n,)),
-        ("offset", offset, (n,) if model.is_binary else (n, model.n_scores)),
-        ("penalty_factor", penalty_factor, (d,)),
-    ]:
-        if array is not None and array.shape != shape:
-            raise DataError(f"{name} has shape {array.shape}, but X {X.shape} needs {shape}.")
-    if any(not isinstance(each, jax.core.Tracer) and each == 0 for each in (l1_ratio, penalty)):
-        l1_ratio = None
-    return _Problem(model, X, y, weights, offset, penalty, l1_ratio, penalty_factor, intercept)
 
 
 @jax.jit
@@ -184,13 +158,8 @@ def _solve(problem: _Problem, method: Method, init: Array | None) -> Solution:
     theta = jnp.where(penalty.free, problem.theta(None) if init is None else init, 0)
     with jax.default_matmul_precision(full_precision()):
         solver = method.build(goal, lambda: Moments.of(rows, Moments.of(rows).mean[1:]))
-        state, trace = run_compiled(
-            solver,
-            goal,
-            method.stopping,
-            start(solver, goal, theta),
-            method.blank_trace(theta.dtype),
-        )
+        state, trace = start(solver, goal, theta), method.blank_trace(theta.dtype)
+        state, trace = run_compiled(solver, goal, method.stopping, state, trace)
     theta = canonical(jnp.where(jnp.isnan(state.point.value), jnp.nan, state.point.theta), penalty)
     found = (theta, state.point.value, state.status == Code.CONVERGED)
     theta, value = at_optimum(problem.likelihood, *given, found)

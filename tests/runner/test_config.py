@@ -4,8 +4,6 @@ import pytest
 import tomli_w
 
 import jaxlogit as jl
-from jaxlogit.runner.analyses import check_analyses
-from jaxlogit.runner.claims import check_names
 from jaxlogit.runner.config import read_config, shipped
 from jaxlogit.runner.plan import make_plan
 
@@ -35,15 +33,15 @@ def plan_of(*overrides):
 
 def test_a_grid_key_goes_only_to_the_solvers_that_take_it():
     plan = plan_of("grid.b1=[0.8, 0.9]", "grid.model.penalty=[0.1, 1]")
-    members = {each.name: len(each.members) for each in plan.entrants}
-    assert members == {"gradient": 13, "adam": 26, "newton": 1}
+    taken = {each.name: list(each.grid) for each in plan.entrants}
+    assert taken == {"gradient": ["learning_rate"], "adam": ["learning_rate", "b1"], "newton": []}
     assert [case.model.penalty for case in plan.cases] == [0.1, 1]
     assert plan.n_runs == 2 * (13 + 26 * 5 + 1)  # only minibatches depend on the seed
     assert plan.config.grid["learning_rate"][::6] == [1e-3, 1, 1e3]
 
 
 def test_a_solver_keeps_its_own_setting():
-    assert plan_of("solvers.gradient.learning_rate=0.5").entrants[0].members == [{}]
+    assert plan_of("solvers.gradient.learning_rate=0.5").entrants[0].grid == {}
 
 
 def test_a_span_of_counts_is_rounded():
@@ -129,8 +127,6 @@ def test_a_misspelt_name_gets_the_nearest():
 def test_shipped_configs_are_valid_and_resolve_to_themselves(name):
     config, _ = read_config(name)
     plan = make_plan(config)
-    check_names(plan)
-    check_analyses(plan)
     again, _ = read_config(tomllib.loads(tomli_w.dumps(config.to_toml())))
     assert again.to_toml() == config.to_toml()
     assert make_plan(again).n_runs == plan.n_runs

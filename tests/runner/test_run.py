@@ -10,8 +10,8 @@ import pytest
 import statsmodels.api as sm
 
 import jaxlogit as jl
+from jaxlogit.runner import racing
 from jaxlogit.runner import run as running
-from jaxlogit.runner import solving
 from jaxlogit.runner.figures import draw_figures
 from jaxlogit.runner.samples import make_sample
 from jaxlogit.runner.schema import Data
@@ -77,8 +77,8 @@ def test_each_run_equals_its_single_fit(race):
 
 
 def test_penalties_share_one_sweep_and_keep_their_own_results(home, tmp_path, monkeypatch):
-    sweeps = Mock(wraps=solving.sweep)
-    monkeypatch.setattr(solving, "sweep", sweeps)
+    sweeps = Mock(wraps=racing.fit_members)
+    monkeypatch.setattr(racing, "fit_members", sweeps)
     changes = ["grid.learning_rate=[0.03]", "grid.penalty=[0.5, 0]", "expect=[]"]
     done = jl.run(home / "race.toml", overrides=changes, out=tmp_path)
     assert sweeps.call_count == 1
@@ -129,9 +129,9 @@ def test_the_resolved_config_reruns_from_anywhere_and_overwrites_nothing(
 def test_an_interruption_keeps_the_finished_runs(home, tmp_path, monkeypatch):
     find_optima, on_disk = running.find_optima, []
 
-    def interrupted(samples, model):
-        if model.standardize:
-            return find_optima(samples, model)
+    def interrupted(case, samples):
+        if case.model.standardize:
+            return find_optima(case, samples)
         on_disk.append(strict_json(tmp_path / "results.json"))  # what a kill would leave
         raise KeyboardInterrupt
 
@@ -179,12 +179,11 @@ def test_a_simulation_under_vmap_equals_a_loop_of_fits(tmp_path):
         assert run.inflation == pytest.approx(inflation, rel=1e-6, nan_ok=True)
 
 
-@pytest.mark.parametrize("seeds", [1, 3], ids=["over the grid", "over the seeds"])
-def test_gradient_descent_turns_unstable_at_two_over_the_curvature(seeds, tmp_path):
+def test_gradient_descent_turns_unstable_at_two_over_the_curvature(tmp_path):
     solver = {"solver": "gradient", "per_curvature": True, "start_near": 1e-4, "max_steps": 1500}
-    config = {"seeds": seeds, "data": DRAWN, "solvers": {"descent": solver}}
+    config = {"seeds": 3, "data": DRAWN, "solvers": {"descent": solver}}
     done = jl.run(config | {"grid": {"learning_rate": [1.98, 2.02]}}, out=tmp_path)
-    assert done.runs.status.tolist() == ["converged"] * seeds + ["diverged"] * seeds
+    assert done.runs.status.tolist() == ["converged", "diverged"] * 3
     assert done.traces[done.traces.step == 0].gap.between(1e-11, 1e-8).all()
     assert (done.runs.rate_times_bound > done.runs.learning_rate).all()
 

@@ -1,0 +1,166 @@
+"""Many fits of one problem, grouped so that each group is one program under `vmap`.
+
+A member is a dict: a seed, and any of `init`, MODEL_KEYS, SOLVER_KEYS and the solver's arguments.
+"""
+
+import inspect
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from numbers import Real
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlogit.core.objective import Objective, Penalty
+from jaxlogit.engine.batch import Members, run_batch
+from jaxlogit.engine.estimate import Estimate, Status, estimate, initial_theta, needs_proof
+from jaxlogit.engine.problem import Problem
+from jaxlogit.options import SolverOptions
+from jaxlogit.solvers.loop import Code, Trace
+from jaxlogit.solvers.method import Method
+from jaxlogit.solvers.proximal import canonical
+
+MODEL_KEYS = ("penalty", "l1_ratio")
+SOLVER_KEYS = ("batch_size", "max_steps", "tol")
+_MOST_TRACE_ENTRIES = 10**8
+
+Member = dict[str, Any]
+_Diagnosed = tuple[Penalty, Estimate | None]
+
+
+class Outcome(NamedTuple):
+    theta: np.ndarray
+    status: Status
+    objective: float
+    steps: int
+    trace: Trace | None = None
+
+    @classmethod
+    def of(cls, found: Estimate) -> "Outcome":
+        return cls(found.theta, found.status, float(found.run.point.value), found.run.steps)
+
+
+def solver_arguments(solver: Any) -> list[str]:
+    if callable(solver):
+        return list(inspect.signature(solver).parameters)
+    return ["learning_rate"] if solver == "gradient" else []
+
+
+def fit_members(
+    problem: Problem, solving: SolverOptions, members: list[Member], report: Callable[[float], None]
+) -> list[Outcome]:
+    """Each equals its single fit. `report` is told the share that is done."""
+    traced = [name for name in solver_arguments(solving.solver) if name in members[0]]
+    traced = [name for name in traced if _can_trace(solving.solver, name, members)]
+    penalties = _penalties(problem, members)
+    groups = defaultdict(list)
+    for index, member in enumerate(members):
+        fixed = [key for key in member if key not in (*traced, *MODEL_KEYS, "seed", "init")]
+        has_lasso = penalties[index][0].lasso is not None
+        groups[tuple((key, member[key]) for key in fixed), has_lasso].append(index)
+
+    outcomes: dict[int, Outcome] = {}
+    for (settings, _), indices in groups.items():
+        found = _fit_group(
+            problem,
+            _with_settings(solving, dict(settings)),
+            [members[index] for index in indices],
+            [penalties[index] for index in indices],
+            traced,
+            lambda share, own=indices: report((len(outcomes) + share * len(own)) / len(members)),
+        )
+        outcomes.update(zip(indices, found, strict=True))
+    return [outcomes[index] for index in range(len(members))]
+
+
+def _can_trace(factory: Any, name: str, members: list[Member]) -> bool:
+    """Whether an argument may differ within one program: a number that is only computed with."""
+    if not all(isinstance(m[name], Real) and not isinstance(m[name], bool) for m in members):
+        return False
+    if name == "learning_rate":
+        return True
+    from jaxlogit.solvers.first_order import try_factory  # Optax is slow to import
+
+    example = {key: members[0][key] for key in solver_arguments(factory) if key in members[0]}
+    try:
+        jax.eval_shape(lambda x: try_factory(factory, example | {name: x}), float(example[name]))
+    except TypeError:  # it sets a shape or picks a branch
+        return False
+    return True
+
+
+def _penalties(problem: Problem, members: list[Member]) -> list[_Diagnosed]:
+    """Each member's penalty; and if it leaves columns unpenalised, what a default fit finds."""
+    diagnoses: dict[bytes, Estimate] = {}
+
+    @cache
+    def diagnosed(**changes: float) -> _Diagnosed:
+        model = replace(problem.model, **changes)  # type: ignore[arg-type]
+        penalty = problem.penalty(model.penalty, model.l1_ratio)
+        if not needs_proof(penalty):
+            return penalty, None
+        if (key := penalty.unpenalised.tobytes()) not in diagnoses:
+            diagnoses[key] = estimate(replace(problem, model=model), SolverOptions())
+        return penalty._replace(free=penalty.free & ~diagnoses[key].aliased), diagnoses[key]
+
+    return [diagnosed(**{key: each[key] for key in MODEL_KEYS if key in each}) for each in members]
+
+
+def _with_settings(solving: SolverOptions, settings: Member) -> SolverOptions:
+    keywords = {key: settings.pop(key) for key in SOLVER_KEYS if key in settings}
+    if settings:
+        keywords["solver"] = _with_arguments(solving.solver, **settings)
+    return replace(solving, **keywords)
+
+
+# The same object each time, so that what was compiled for it is found again.
+_with_arguments = lru_cache(maxsize=256)(lambda factory, **given: partial(factory, **given))
+
+
+def _fit_group(
+    problem: Problem,
+    options: SolverOptions,
+    members: list[Member],
+    diagnosed: list[_Diagnosed],
+    traced: list[str],
+    report: Callable[..., None],
+) -> list[Outcome]:
+    penalties = [penalty for penalty, _ in diagnosed]
+    if "learning_rate" in traced:
+        options = replace(options, learning_rate=float(members[0]["learning_rate"]))
+    size, has_lasso = math.prod(problem.shape), penalties[0].lasso is not None
+    method = Method.of(options, problem.source.n_rows, size, np.float64, has_lasso)
+    if len(members) * (method.trace_steps or 0) > _MOST_TRACE_ENTRIES:
+        raise ValueError(
+            f"The traces would hold over {_MOST_TRACE_ENTRIES:,} steps. Lower max_steps, "
+            "shrink the grid, or pass trace=False."
+        )
+    source = problem.uncentred() if method.is_first_order else problem.source
+    own = [replace(options, init=each["init"]) if "init" in each else options for each in members]
+    starts = np.stack(list(map(partial(initial_theta, problem), penalties, own)))
+    batch = run_batch(
+        Objective(problem.likelihood, source.whole(), penalties[0]),
+        method,
+        problem.moments_in(source.frame),
+        Members(
+            source.frame.from_data(starts),
+            jax.tree.map(lambda *parts: np.stack(parts), *penalties),
+            {name: np.array([each[name] for each in members], float) for name in traced},
+            np.array([each["seed"] for each in members]),
+        ),
+        report,
+    )
+    outcomes = []
+    for index, (penalty, diagnosis) in enumerate(diagnosed):
+        point, code, steps, trace = batch.run(index)
+        with np.errstate(all="ignore"):
+            theta = source.frame.to_data(canonical(point.theta, penalty))
+        outcome = Outcome(theta, Status.of(code), float(point.value), steps, trace)
+        if diagnosis and diagnosis.status == Status.SEPARATED and code != Code.DIVERGED:
+            outcome = Outcome.of(diagnosis)._replace(steps=steps, trace=trace)  # as `fit` does
+        outcomes.append(outcome)
+    return outcomes

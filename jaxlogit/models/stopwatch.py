@@ -1,0 +1,37 @@
+"""Time spent compiling, kept apart from time spent running."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+
+@dataclass
+class Stopwatch:
+    compile_seconds: float = 0.0
+    run_seconds: float = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """JAX reports the spans in which it compiles. They nest, and overlap across threads."""
+        spans: list[tuple[float, float]] = []
+
+        def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
+            if event.startswith("/jax/core/compile/"):
+                spans.append((start_time, end_time))
+
+        jax.monitoring.register_event_time_span_listener(listen)
+        began = reached = time.time()
+        try:
+            yield
+        finally:
+            jax.monitoring.unregister_event_time_span_listener(listen)
+            compiling = 0.0
+            for start, end in sorted(spans):
+                compiling += max(end - max(start, reached), 0)
+                reached = max(end, reached)
+            self.compile_seconds += compiling
+            self.run_seconds += time.time() - began - compiling

@@ -16,11 +16,12 @@ import jax
 import numpy as np
 
 from jaxlogit.core.objective import Objective, Penalty
+from jaxlogit.engine import progress
 from jaxlogit.engine.batch import Members, run_batch
 from jaxlogit.engine.estimate import Estimate, Status, estimate, initial_theta, needs_proof
 from jaxlogit.engine.problem import Problem
 from jaxlogit.options import SolverOptions
-from jaxlogit.solvers.loop import Code, Trace
+from jaxlogit.solvers.loop import Trace
 from jaxlogit.solvers.method import Method
 from jaxlogit.solvers.proximal import canonical
 
@@ -29,7 +30,7 @@ SOLVER_KEYS = ("batch_size", "max_steps", "tol")
 _MOST_TRACE_ENTRIES = 10**8
 
 Member = dict[str, Any]
-_Diagnosed = tuple[Penalty, Estimate | None]
+_Diagnosed = tuple[Penalty, "Outcome | None"]
 
 
 class Outcome(NamedTuple):
@@ -43,6 +44,12 @@ class Outcome(NamedTuple):
     def of(cls, found: Estimate) -> "Outcome":
         return cls(found.theta, found.status, float(found.run.point.value), found.run.steps)
 
+    def or_limit(self, default: "Outcome | None") -> "Outcome":
+        """On separated data every solver reports the default fit's limit, as `fit` does."""
+        if default and default.status == Status.SEPARATED and self.status != Status.DIVERGED:
+            return default._replace(steps=self.steps, trace=self.trace)
+        return self
+
 
 def solver_arguments(solver: Any) -> list[str]:
     if callable(solver):
@@ -50,12 +57,19 @@ def solver_arguments(solver: Any) -> list[str]:
     return ["learning_rate"] if solver == "gradient" else []
 
 
+def stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.stack(parts), *trees)
+
+
 def fit_members(
-    problem: Problem, solving: SolverOptions, members: list[Member], report: Callable[[float], None]
+    problem: Problem,
+    solving: SolverOptions,
+    members: list[Member],
+    report: Callable[[float], None] = lambda share: progress.note(f"{share:.0%}"),
 ) -> list[Outcome]:
     """Each equals its single fit. `report` is told the share that is done."""
     traced = [name for name in solver_arguments(solving.solver) if name in members[0]]
-    traced = [name for name in traced if _can_trace(solving.solver, name, members)]
+    traced = [name for name in traced if _can_trace(solving, name, members)]
     penalties = _penalties(problem, members)
     groups = defaultdict(list)
     for index, member in enumerate(members):
@@ -67,7 +81,7 @@ def fit_members(
     for (settings, _), indices in groups.items():
         found = _fit_group(
             problem,
-            _with_settings(solving, dict(settings)),
+            with_settings(solving, dict(settings)),
             [members[index] for index in indices],
             [penalties[index] for index in indices],
             traced,
@@ -77,7 +91,7 @@ def fit_members(
     return [outcomes[index] for index in range(len(members))]
 
 
-def _can_trace(factory: Any, name: str, members: list[Member]) -> bool:
+def _can_trace(solving: SolverOptions, name: str, members: list[Member]) -> bool:
     """Whether an argument may differ within one program: a number that is only computed with."""
     if not all(isinstance(m[name], Real) and not isinstance(m[name], bool) for m in members):
         return False
@@ -85,7 +99,9 @@ def _can_trace(factory: Any, name: str, members: list[Member]) -> bool:
         return True
     from jaxlogit.solvers.first_order import try_factory  # Optax is slow to import
 
-    example = {key: members[0][key] for key in solver_arguments(factory) if key in members[0]}
+    factory = solving.solver
+    given = {"learning_rate": solving.learning_rate} | members[0]
+    example = {key: given[key] for key in solver_arguments(factory) if key in given}
     try:
         jax.eval_shape(lambda x: try_factory(factory, example | {name: x}), float(example[name]))
     except TypeError:  # it sets a shape or picks a branch
@@ -105,20 +121,23 @@ def _penalties(problem: Problem, members: list[Member]) -> list[_Diagnosed]:
             return penalty, None
         if (key := penalty.unpenalised.tobytes()) not in diagnoses:
             diagnoses[key] = estimate(replace(problem, model=model), SolverOptions())
-        return penalty._replace(free=penalty.free & ~diagnoses[key].aliased), diagnoses[key]
+        found = diagnoses[key]
+        return penalty._replace(free=penalty.free & ~found.aliased), Outcome.of(found)
 
     return [diagnosed(**{key: each[key] for key in MODEL_KEYS if key in each}) for each in members]
 
 
-def _with_settings(solving: SolverOptions, settings: Member) -> SolverOptions:
+def with_settings(solving: SolverOptions, settings: Member) -> SolverOptions:
     keywords = {key: settings.pop(key) for key in SOLVER_KEYS if key in settings}
     if settings:
         keywords["solver"] = _with_arguments(solving.solver, **settings)
     return replace(solving, **keywords)
 
 
-# The same object each time, so that what was compiled for it is found again.
-_with_arguments = lru_cache(maxsize=256)(lambda factory, **given: partial(factory, **given))
+@lru_cache(maxsize=256)
+def _with_arguments(factory: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
+    """The same object each time, so that what was compiled for it is found again."""
+    return partial(factory, **arguments)
 
 
 def _fit_group(
@@ -148,19 +167,17 @@ def _fit_group(
         problem.moments_in(source.frame),
         Members(
             source.frame.from_data(starts),
-            jax.tree.map(lambda *parts: np.stack(parts), *penalties),
+            stack(penalties),
             {name: np.array([each[name] for each in members], float) for name in traced},
             np.array([each["seed"] for each in members]),
         ),
         report,
     )
     outcomes = []
-    for index, (penalty, diagnosis) in enumerate(diagnosed):
+    for index, (penalty, default) in enumerate(diagnosed):
         point, code, steps, trace = batch.run(index)
         with np.errstate(all="ignore"):
             theta = source.frame.to_data(canonical(point.theta, penalty))
         outcome = Outcome(theta, Status.of(code), float(point.value), steps, trace)
-        if diagnosis and diagnosis.status == Status.SEPARATED and code != Code.DIVERGED:
-            outcome = Outcome.of(diagnosis)._replace(steps=steps, trace=trace)  # as `fit` does
-        outcomes.append(outcome)
+        outcomes.append(outcome.or_limit(default))
     return outcomes

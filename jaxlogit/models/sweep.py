@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def sweep(
         load(data, target, reading, stream=False) as dataset,
         progress.showing("Sweeping"),
     ):
-        found = fit_members(Problem.of(dataset, model), solving, [*distinct.values()], _show)
+        found = fit_members(Problem.of(dataset, model), solving, list(distinct.values()))
     outcomes = dict(zip(distinct, found, strict=True))
     thetas, statuses, objectives, steps, traces = zip(
         *(outcomes[tuple(each.items())] for each in members), strict=True
@@ -115,21 +116,19 @@ def _values(name: str, values: Any) -> list[Any]:
     values = list(itertools.islice(values, MOST_MEMBERS + 1))
     if not values:
         raise ValueError(f"The grid has no values for {name!r}.")
-    for value in values:
-        if name in (*MODEL_KEYS, "learning_rate", "seed") and not callable(value):  # or a schedule
-            check_number(name, value, whole=name == "seed")
+    if not all(isinstance(value, Hashable) for value in values):
+        raise ValueError(f"Each of the grid's values for {name!r} must be one value, not several.")
     return values
 
 
 def _member(setting: dict[str, Any], solving: SolverOptions) -> Member:
-    if solving.learning_rate is not None:
-        setting = {"learning_rate": float(solving.learning_rate)} | setting
+    """A seed matters only to minibatches."""
+    check_number("seed", setting["seed"], whole=True)
+    rate = setting.get("learning_rate", 0)
+    if isinstance(rate, Real | str) or solving.solver == "gradient":  # Optax also takes schedules
+        check_number("learning_rate", rate)
     is_random = setting.get("batch_size", solving.batch_size) is not None
     return setting if is_random else setting | {"seed": 0}
-
-
-def _show(share: float) -> None:
-    progress.note(f"{share:.0%}")
 
 
 def _padded(traces: tuple[Trace, ...], length: int) -> Trace:

@@ -1,6 +1,7 @@
 """Estimates with their intervals, one line for each term."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -18,22 +19,20 @@ def plot_coefficients(table: Table, intercept: bool = False) -> Figure:
     columns = table.columns
     terms, values = np.array(columns["term"], object), columns["estimate"]
     classes = np.array(columns.get("class", [None] * len(terms)), object)
-    names = list(dict.fromkeys(terms))
-    names = [name for name in names if intercept or name != INTERCEPT] or names
-    title = table.heading[0]
-    if len(names) > _MOST_TERMS:
-        sizes = np.nan_to_num(
-            abs(np.where(np.isnan(columns["statistic"]), values, columns["statistic"]))
-        )
-        ranked = [name for name in dict.fromkeys(terms[np.argsort(-sizes)]) if name in names]
-        title += f" (the strongest {_MOST_TERMS} of {len(names):,} terms)"
-        names = [name for name in names if name in ranked[:_MOST_TERMS]]
+    shown = np.flatnonzero((terms != INTERCEPT) | intercept | (terms == INTERCEPT).all())
+    title, count = table.heading[0], len(set(terms[shown]))
+    if count > _MOST_TERMS:
+        title += f" (the strongest {_MOST_TERMS} of {count:,} terms)"
+        sizes = abs(np.where(np.isnan(columns["statistic"]), values, columns["statistic"]))
+        ranked = dict.fromkeys(terms[shown[np.argsort(-np.nan_to_num(sizes[shown]))]])
+        shown = shown[np.isin(terms[shown], list(ranked)[:_MOST_TERMS])]
+    names = list(dict.fromkeys(terms[shown]))
     groups = list(dict.fromkeys(classes))
     figure, axes = new_figure()
     figure.set_figheight(min(1.6 + len(names) * (0.15 + 0.12 * len(groups)), 30))
     handles = []
     for index, group in enumerate(groups):
-        own = [j for j in np.flatnonzero(classes == group) if terms[j] in names]
+        own = shown[classes[shown] == group]
         shift = 0.7 * ((index + 0.5) / len(groups) - 0.5)
         places = np.array([names.index(terms[j]) for j in own]) + shift
         colour = COLOURS[index % len(COLOURS)]
@@ -41,12 +40,7 @@ def plot_coefficients(table: Table, intercept: bool = False) -> Figure:
         handles += axes.plot(values[own], places, "o", color=colour, markersize=4)
         for place, value in zip(places, values[own], strict=True):
             if not np.isfinite(value):
-                side = 0.5 if np.isnan(value) else 0.96 if value > 0 else 0.04
-                text = "not estimated" if np.isnan(value) else f"{value:+}"
-                where = axes.get_yaxis_transform()
-                axes.text(
-                    side, place, text, color=colour, transform=where, ha="center", va="center"
-                )
+                _write_value(axes, place, value, colour)
     axes.axvline(0, color=GREY, linewidth=1)
     short = [n if len(n) <= _LONGEST_LABEL else n[: _LONGEST_LABEL - 3] + "..." for n in names]
     axes.set_yticks(range(len(names)), list(map(literal, short)))
@@ -58,3 +52,11 @@ def plot_coefficients(table: Table, intercept: bool = False) -> Figure:
         labels = list(map(literal, groups))
         figure.legend(handles, labels, title="class", frameon=False, loc="outside right center")
     return figure
+
+
+def _write_value(axes: Any, place: float, value: float, colour: str) -> None:
+    """An infinite estimate goes at its edge, and a missing one in the middle."""
+    side = 0.5 if np.isnan(value) else 0.96 if value > 0 else 0.04
+    text = "not estimated" if np.isnan(value) else f"{value:+}"
+    where = axes.get_yaxis_transform()
+    axes.text(side, place, text, color=colour, transform=where, ha="center", va="center")

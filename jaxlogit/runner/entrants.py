@@ -19,7 +19,7 @@ from jaxlogit.solvers.method import Method
 class Entrant:
     name: str
     section: Solver
-    options: SolverOptions  # its solver is a name, or an Optax factory
+    options: SolverOptions  # with a name or an Optax factory; each run brings its own init
     grid: dict[str, list[Any]]
 
     @property
@@ -59,7 +59,7 @@ def variable_keys(solver: Any) -> list[str]:
 
 def _options(section: Solver, solver: Any) -> SolverOptions:
     keywords = section.keywords(SolverOptions)
-    return SolverOptions(**keywords | {"solver": solver, "trace": section.trace})
+    return SolverOptions(**keywords | {"solver": solver, "trace": section.trace, "init": None})
 
 
 def _optimiser(name: str, owner: str) -> Callable[..., Any]:

@@ -1,15 +1,18 @@
-"""A solver's runs: its settings and seeds on each task, swept together in batches."""
+"""A solver's runs: its settings and seeds on each task, in batches that run under `vmap`."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxlogit.engine.estimate import Status
-from jaxlogit.models.members import Member, Outcome, fit_members
+from jaxlogit.models.members import Member, Outcome, fit_members, stack, with_settings
 from jaxlogit.models.sweep import combinations
 from jaxlogit.runner.entrants import Entrant
 from jaxlogit.runner.optima import Task
+from jaxlogit.runner.stacked import can_stack, solve_stacked
 
 _BATCH_STEPS, _USUAL_STEPS = 2**23, 10_000  # traced, in one batch and in one run
 
@@ -29,32 +32,45 @@ def evenly(items: list[Any], most: int) -> Iterator[list[Any]]:
     return (items[first : first + size] for first in range(0, len(items), size))
 
 
-def batches(entrant: Entrant, tasks: list[Task], seeds: list[int]) -> Iterator[list[Entry]]:
-    """Seeds repeat only minibatches, and each data set of a simulation has a seed of its own."""
-    entries = []
-    for task in tasks:
-        repeats = entrant.is_random and not task.case.data.is_simulation
-        grid = entrant.grid | {"seed": seeds if repeats else [task.sample.seed]}
-        entries += [(task, settings) for settings in combinations(grid)]
+def batches(entrant: Entrant, tasks: list[list[Task]], seeds: list[int]) -> Iterator[list[Entry]]:
+    """A batch has one setting on many data sets, or else many settings on one.
+
+    `tasks` has a row for each penalty and a column for each data set.
+    """
+    case = tasks[0][0].case
+    if can_stack([task.sample for task in tasks[0]], case.model):
+        for row, settings in itertools.product(tasks, combinations(entrant.grid)):
+            yield [(task, settings | {"seed": task.sample.seed}) for task in row]
+        return
     steps = max(_USUAL_STEPS, *entrant.grid.get("max_steps", [entrant.section.max_steps or 0]))
-    return evenly(entries, _BATCH_STEPS // steps)
+    repeats = entrant.is_random and not case.data.is_simulation
+    for column in zip(*tasks, strict=True):
+        grid = entrant.grid | {"seed": seeds if repeats else [column[0].sample.seed]}
+        yield from evenly([*itertools.product(column, combinations(grid))], _BATCH_STEPS // steps)
 
 
 def race(entrant: Entrant, batch: list[Entry], report: Callable[[float], None]) -> list[Run]:
-    """Tasks on one data set differ only in their penalty. `report` is told the runs done."""
-    runs: list[Run] = []
-    for _, group in itertools.groupby(batch, lambda entry: entry[0].sample.seed):
-        entries = list(group)
-        members = [_member(entrant, *entry) for entry in entries]
-
-        def report_share(share: float, count: int = len(entries)) -> None:
-            report(len(runs) + share * count)
-
-        outcomes = fit_members(entries[0][0].problem, entrant.options, members, report_share)
-        for (task, settings), member, outcome in zip(entries, members, outcomes, strict=True):
-            bound = task.curvatures[1] if entrant.section.per_curvature else math.nan
-            runs.append(Run(task, settings, outcome, member.get("learning_rate", 0) * bound))
+    """`report` is told how many runs' worth of the batch is done."""
+    tasks, members = [task for task, _ in batch], [_member(entrant, *entry) for entry in batch]
+    if tasks[0].sample is tasks[-1].sample:
+        outcomes = fit_members(
+            tasks[0].problem, entrant.options, members, lambda share: report(share * len(batch))
+        )
+    else:
+        outcomes = _over_samples(entrant, tasks, members)
+    runs = []
+    for (task, settings), member, outcome in zip(batch, members, outcomes, strict=True):
+        bound = task.curvatures[1] if entrant.section.per_curvature else math.nan
+        runs.append(Run(task, settings, outcome, member.get("learning_rate", 0) * bound))
     return runs
+
+
+def _over_samples(entrant: Entrant, tasks: list[Task], members: list[Member]) -> list[Outcome]:
+    own = [key for key in ("penalty", "seed", "learning_rate", "init") if key in members[0]]
+    varied = stack([{key: member[key] for key in own} for member in members])
+    options = with_settings(entrant.options, {k: v for k, v in members[0].items() if k not in own})
+    found = solve_stacked([task.sample for task in tasks], tasks[0].case.model, options, **varied)
+    return [each.or_limit(task.optimum) for task, each in zip(tasks, found, strict=True)]
 
 
 def _member(entrant: Entrant, task: Task, settings: dict[str, Any]) -> Member:
@@ -66,8 +82,10 @@ def _member(entrant: Entrant, task: Task, settings: dict[str, Any]) -> Member:
         )
     member = entrant.arguments | settings | {"penalty": task.case.model.penalty}
     member["seed"] += section.seed
+    if section.init is not None:
+        member["init"] = np.array(section.init)
     if section.start_near:
         member["init"] = task.near_optimum(section.start_near)
     if section.per_curvature:
-        member["learning_rate"] /= task.curvatures[0]
+        member["learning_rate"] *= 1 / task.curvatures[0]
     return member

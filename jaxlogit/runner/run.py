@@ -4,6 +4,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from jaxlogit.engine import progress
@@ -23,6 +24,7 @@ from jaxlogit.runner.schema import Data, Model
 from jaxlogit.verification.builtin import verify_closed_forms
 
 _CHUNK_CELLS, _CHUNK_SEEDS = 2**22, 256  # of the data sets that are held and fitted together
+_CHUNK_PENALTIES = 32
 
 
 def run(config: Any, *, overrides: Iterable[str] = (), out: Any = None) -> Experiment:
@@ -67,9 +69,8 @@ def _carry_out(plan: Plan, record: Record) -> None:
                 _examine(cases, samples[0], record)
             # Cases that differ only in their penalty can share a sweep.
             for family in _alike(cases, Model.model_fields.keys() - {"penalty"}):
-                tasks = [_default_fits(case, samples, record) for case in family]
-                by_sample = [task for column in zip(*tasks, strict=True) for task in column]
-                _race(by_sample, record)
+                for some in evenly(family, _CHUNK_PENALTIES):
+                    _race(_default_fits(some, samples, record), record)
 
 
 def _alike(cases: list[Case], keys: Iterable[str]) -> Iterable[list[Case]]:
@@ -93,17 +94,19 @@ def _examine(cases: list[Case], sample: Sample, record: Record) -> None:
             record.note(case, str(each.message))
 
 
-def _default_fits(case: Case, samples: list[Sample], record: Record) -> list[Task]:
+def _default_fits(cases: list[Case], samples: list[Sample], record: Record) -> list[list[Task]]:
     with record.timing("optimum"):
-        tasks = find_optima(case, samples)
-    if any(task.optimum.status not in HAS_OPTIMUM for task in tasks):
-        record.note(case, "The default fit did not converge, so the optimum is unknown.")
-    if not record.plan.entrants:
-        record.add_runs("auto", [Run(t, {"seed": t.sample.seed}, t.optimum) for t in tasks])
+        tasks = [find_optima(case, samples) for case in cases]
+    for task in chain(*tasks):
+        if task.optimum.status not in HAS_OPTIMUM:
+            record.note(task.case, "The default fit did not converge, so the optimum is unknown.")
     return tasks
 
 
-def _race(tasks: list[Task], record: Record) -> None:
+def _race(tasks: list[list[Task]], record: Record) -> None:
+    if not record.plan.entrants:
+        runs = [Run(task, {"seed": task.sample.seed}, task.optimum) for task in chain(*tasks)]
+        record.add_runs("auto", runs)
     for entrant in record.plan.entrants:
         for batch in batches(entrant, tasks, record.plan.seeds):
             with record.timing(f"solver {entrant.name}"):

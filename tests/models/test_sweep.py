@@ -95,6 +95,10 @@ def test_separation_is_marked():
         ({"grid": {"penalty": [0.1, -1]}}, "penalty must be"),
         ({"grid": {"penalty": range(1000)}, "seeds": 1000}, "limit"),
         ({"solver": optax.adam}, "learning_rate"),
+        ({"solver": "newton", "learning_rate": 0.1}, "'newton' has none"),
+        ({"solver": optax.adam, "grid": {"learning_rate": [0.1, -1]}}, "learning_rate must be"),
+        ({"grid": {"penalty": [[0.1, 1]]}}, "one value"),
+        ({"grid": {"solver": ["newton", "lbfgs"]}}, "for each solver"),
         ({"firth": True}, "firth"),
     ],
 )

@@ -179,11 +179,12 @@ def test_a_simulation_under_vmap_equals_a_loop_of_fits(tmp_path):
         assert run.inflation == pytest.approx(inflation, rel=1e-6, nan_ok=True)
 
 
-def test_gradient_descent_turns_unstable_at_two_over_the_curvature(tmp_path):
+@pytest.mark.parametrize("seeds", [1, 3], ids=["over the grid", "over the seeds"])
+def test_gradient_descent_turns_unstable_at_two_over_the_curvature(seeds, tmp_path):
     solver = {"solver": "gradient", "per_curvature": True, "start_near": 1e-4, "max_steps": 1500}
-    config = {"seeds": 3, "data": DRAWN, "solvers": {"descent": solver}}
+    config = {"seeds": seeds, "data": DRAWN, "solvers": {"descent": solver}}
     done = jl.run(config | {"grid": {"learning_rate": [1.98, 2.02]}}, out=tmp_path)
-    assert done.runs.status.tolist() == ["converged", "diverged"] * 3
+    assert done.runs.status.tolist() == ["converged"] * seeds + ["diverged"] * seeds
     assert done.traces[done.traces.step == 0].gap.between(1e-11, 1e-8).all()
     assert (done.runs.rate_times_bound > done.runs.learning_rate).all()
 

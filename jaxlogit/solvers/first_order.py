@@ -13,8 +13,9 @@ import optax
 from jaxlogit.core.arrays import Array, namespace
 from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.model import Likelihood
-from jaxlogit.core.objective import Objective, Point, whole_objective
+from jaxlogit.core.objective import Objective, Point
 from jaxlogit.core.rows import Rows
+from jaxlogit.errors import DataError
 from jaxlogit.solvers.loop import Proposal
 from jaxlogit.solvers.metric import Diagonal
 
@@ -75,13 +76,7 @@ class FirstOrder:
 
     def _update(self, objective: Objective, point: Point, memory: Any) -> tuple[Array, Any, Array]:
         before, count = memory
-        updates, state = _updates(
-            self._optimiser(),
-            before,
-            point,
-            partial(_value, objective),
-            partial(_curved, objective),
-        )
+        updates, state = _updates(self._optimiser(), before, point, partial(_value, objective))
         # Some transforms widen their state's types, which a compiled loop does not allow.
         state = jax.tree.map(lambda old, new: jnp.asarray(new, jnp.result_type(old)), before, state)
         searches = optax.tree.get_all_with_path(state, "num_linesearch_steps")
@@ -90,16 +85,17 @@ class FirstOrder:
         return target.astype(point.theta.dtype), (state, count + 1), passes
 
 
-def _updates(transform: Any, state: Any, point: Point, value_fn: Any, obj_fn: Any) -> Any:
-    """Line searches ask for `value_fn`, and Sophia for `obj_fn`, which it differentiates twice."""
-    extras = {"value": point.value, "grad": point.gradient, "value_fn": value_fn, "obj_fn": obj_fn}
+def _updates(transform: Any, state: Any, point: Point, value_fn: Any) -> tuple[Array, Any]:
+    extras = {"value": point.value, "grad": point.gradient, "value_fn": value_fn}
     update = optax.with_extra_args_support(transform).update
     try:
         return update(point.gradient, state, point.theta, **extras)
-    except AttributeError as error:
+    except DataError:
+        raise
+    except (AttributeError, ValueError) as error:  # lookahead wants two arrays, and Sophia obj_fn
         raise ValueError(
-            "This Optax transform cannot update a plain array of coefficients, as lookahead "
-            f"cannot ({error}). Run it in a loop of your own, on jl.objective."
+            "This Optax transform needs more than a solver gets: one array of coefficients, value, "
+            f"grad and value_fn. Run it in a loop of your own, on jl.objective. It said: {error}"
         ) from error
 
 
@@ -107,27 +103,18 @@ def try_factory(factory: Callable[..., Any], arguments: dict[str, Any]) -> Array
     """One update on a toy problem, which shows how a factory uses its arguments."""
     transform, theta = factory(**arguments), jnp.zeros((1, 2))
     point = Point(theta, theta.sum(), theta, None, 1, 1)
-    return _updates(transform, transform.init(theta), point, jnp.sum, jnp.sum)[0]
+    return _updates(transform, transform.init(theta), point, jnp.sum)[0]
 
 
 def _value(objective: Objective, theta: Array) -> Array:
-    """The objective as a line search wants it: differentiable once, though by the blocked pass."""
-    _dense_rows(objective)
+    """The objective as a line search wants it: differentiable, though by the blocked pass."""
+    if not isinstance(objective.rows, Rows):
+        raise DataError(
+            "This Optax transform runs a line search of its own, which needs dense rows in "
+            'the memory of one process. Use solver="lbfgs" instead.'
+        )
     point = objective.evaluate(jax.lax.stop_gradient(theta))
     return point.value + (point.gradient * (theta - point.theta)).sum()
-
-
-def _curved(objective: Objective, theta: Array) -> Array:
-    return whole_objective(objective.likelihood, _dense_rows(objective), objective.penalty, theta)
-
-
-def _dense_rows(objective: Objective) -> Rows:
-    if not isinstance(objective.rows, Rows):
-        raise ValueError(
-            "This Optax transform evaluates the objective itself, as a line search does, which "
-            'needs dense rows in the memory of one process. Use solver="lbfgs" instead.'
-        )
-    return objective.rows
 
 
 def safe_learning_rate(objective: Objective, moments: Moments) -> Array:

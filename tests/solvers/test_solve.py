@@ -89,6 +89,14 @@ def test_an_optax_transform_makes_its_own_updates():
     assert_allclose(parameters(jl.solve(X, Y, solver=adam, max_steps=5)), theta, rtol=1e-10)
 
 
+@pytest.mark.parametrize(
+    "solver", [optax.lookahead(optax.sgd(0.1), 5, 0.5), optax.contrib.sophia(0.1)]
+)
+def test_a_transform_that_needs_more_than_gradients_is_refused(solver):
+    with pytest.raises(ValueError, match="loop of your own"):
+        jl.solve(X, Y, solver=solver)
+
+
 def test_minibatches_follow_the_seed_and_not_the_trace():
     settings = {"solver": "gradient", "learning_rate": 0.05, "batch_size": 70, "max_steps": 995}
     plain, traced = jl.solve(X, Y, **settings), jl.solve(X, Y, trace=True, **settings)

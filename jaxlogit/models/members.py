@@ -16,7 +16,6 @@ import jax
 import numpy as np
 
 from jaxlogit.core.objective import Objective, Penalty
-from jaxlogit.engine import progress
 from jaxlogit.engine.batch import Members, run_batch
 from jaxlogit.engine.estimate import Estimate, Status, estimate, initial_theta, needs_proof
 from jaxlogit.engine.problem import Problem
@@ -52,8 +51,8 @@ class Outcome(NamedTuple):
 
 
 def solver_arguments(solver: Any) -> list[str]:
-    if callable(solver):
-        return list(inspect.signature(solver).parameters)
+    if callable(solver):  # a member's seed is for its minibatches
+        return [name for name in inspect.signature(solver).parameters if name != "seed"]
     return ["learning_rate"] if solver == "gradient" else []
 
 
@@ -62,14 +61,10 @@ def stack(trees: list[Any]) -> Any:
 
 
 def fit_members(
-    problem: Problem,
-    solving: SolverOptions,
-    members: list[Member],
-    report: Callable[[float], None] = lambda share: progress.note(f"{share:.0%}"),
+    problem: Problem, solving: SolverOptions, members: list[Member], report: Callable[[float], None]
 ) -> list[Outcome]:
     """Each equals its single fit. `report` is told the share that is done."""
-    traced = [name for name in solver_arguments(solving.solver) if name in members[0]]
-    traced = [name for name in traced if _can_trace(solving, name, members)]
+    traced = [key for key in solver_arguments(solving.solver) if _can_trace(solving, key, members)]
     penalties = _penalties(problem, members)
     groups = defaultdict(list)
     for index, member in enumerate(members):
@@ -93,7 +88,8 @@ def fit_members(
 
 def _can_trace(solving: SolverOptions, name: str, members: list[Member]) -> bool:
     """Whether an argument may differ within one program: a number that is only computed with."""
-    if not all(isinstance(m[name], Real) and not isinstance(m[name], bool) for m in members):
+    values = (member.get(name) for member in members)
+    if not all(isinstance(x, Real) and not isinstance(x, bool) for x in values):
         return False
     if name == "learning_rate":
         return True

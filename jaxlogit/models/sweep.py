@@ -73,7 +73,8 @@ def sweep(
         load(data, target, reading, stream=False) as dataset,
         progress.showing("Sweeping"),
     ):
-        found = fit_members(Problem.of(dataset, model), solving, list(distinct.values()))
+        problem, own = Problem.of(dataset, model), list(distinct.values())
+        found = fit_members(problem, solving, own, lambda share: progress.note(f"{share:.0%}"))
     outcomes = dict(zip(distinct, found, strict=True))
     thetas, statuses, objectives, steps, traces = zip(
         *(outcomes[tuple(each.items())] for each in members), strict=True

@@ -21,7 +21,6 @@ from jaxlogit.runner.folder import Folder
 from jaxlogit.runner.measures import coefficient_columns, measure, trace_columns
 from jaxlogit.runner.plan import Case, Plan
 from jaxlogit.runner.racing import Run
-from jaxlogit.runner.report import write_report
 from jaxlogit.runner.result import Experiment
 from jaxlogit.runner.samples import Sample
 
@@ -91,6 +90,8 @@ class Record:
 
     def publish(self, complete: bool) -> None:
         """results.json comes last, so that a folder that says it is complete holds everything."""
+        from jaxlogit.runner.report import write_report  # a bad config need not wait for matplotlib
+
         self._save()
         experiment = self.experiment
         for name, parts in self._tables.items():

@@ -47,8 +47,8 @@ def test_a_member_that_diverges_harms_no_other(monkeypatch):
 def test_optax_arguments_and_seeds_share_one_program():
     built = []
 
-    def adam(learning_rate, b1=0.9):
-        built.append(1)
+    def adam(learning_rate, b1=0.9, seed=None):
+        built.append(seed)
         return optax.adam(learning_rate, b1)
 
     settings = {"batch_size": 32, "max_steps": 40}
@@ -57,6 +57,7 @@ def test_optax_arguments_and_seeds_share_one_program():
     grid = {"learning_rate": [0.01, 0.03, 0.1], "b1": [0.5, 0.7, 0.9]}
     jl.sweep(X, Y, solver=adam, grid=grid, seeds=3, **settings)
     assert len(built) <= 2 * few
+    assert all(seed is None for seed in built)  # the sweep's seeds are for minibatches
     assert abs(runs.coef[0] - runs.coef[1]).max() > 1e-4
     assert_members_equal_single_fits(
         runs, X, Y, lambda m: dict(solver=optax.adam(0.1, m.b1), seed=m.seed, **settings)

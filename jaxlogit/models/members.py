@@ -99,8 +99,8 @@ def _can_trace(solving: SolverOptions, name: str, members: list[Member]) -> bool
     given = {"learning_rate": solving.learning_rate} | members[0]
     example = {key: given[key] for key in solver_arguments(factory) if key in given}
     try:
-        jax.eval_shape(lambda x: try_factory(factory, example | {name: x}), float(example[name]))
-    except TypeError:  # it sets a shape or picks a branch
+        jax.jit(lambda x: try_factory(factory, example | {name: x})).lower(float(example[name]))
+    except TypeError:  # it sets a shape, picks a branch or is a key
         return False
     return True
 

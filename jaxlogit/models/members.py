@@ -96,7 +96,7 @@ def _can_trace(solving: SolverOptions, name: str, members: list[Member]) -> bool
     from jaxlogit.solvers.first_order import try_factory  # Optax is slow to import
 
     factory = solving.solver
-    given = {"learning_rate": solving.learning_rate} | members[0]
+    given: Member = {"learning_rate": solving.learning_rate} | members[0]
     example = {key: given[key] for key in solver_arguments(factory) if key in given}
     try:
         jax.jit(lambda x: try_factory(factory, example | {name: x})).lower(float(example[name]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.core.rows import Rows
+from jaxlogit.errors import DataError
 from jaxlogit.solvers.loop import Proposal
 from jaxlogit.solvers.metric import Diagonal
 
@@ -69,21 +71,12 @@ class FirstOrder:
         target, memory, passes = jax.lax.fori_loop(0, steps, step, begun)
         return Proposal(target, decrement, memory, steps, passes)
 
-    def _optimiser(self) -> optax.GradientTransformationExtraArgs:
-        is_factory = callable(self.transform)
-        transform = self.transform(**self.arguments) if is_factory else self.transform
-        return optax.with_extra_args_support(transform)
+    def _optimiser(self) -> optax.GradientTransformation:
+        return self.transform(**self.arguments) if callable(self.transform) else self.transform
 
     def _update(self, objective: Objective, point: Point, memory: Any) -> tuple[Array, Any, Array]:
         before, count = memory
-        updates, state = self._optimiser().update(
-            point.gradient,
-            before,
-            point.theta,
-            value=point.value,
-            grad=point.gradient,
-            value_fn=_value_function(objective),
-        )
+        updates, state = _updates(self._optimiser(), before, point, partial(_value, objective))
         # Some transforms widen their state's types, which a compiled loop does not allow.
         state = jax.tree.map(lambda old, new: jnp.asarray(new, jnp.result_type(old)), before, state)
         searches = optax.tree.get_all_with_path(state, "num_linesearch_steps")
@@ -92,19 +85,36 @@ class FirstOrder:
         return target.astype(point.theta.dtype), (state, count + 1), passes
 
 
-def _value_function(objective: Objective) -> Callable[[Array], Array]:
+def _updates(transform: Any, state: Any, point: Point, value_fn: Any) -> tuple[Array, Any]:
+    extras = {"value": point.value, "grad": point.gradient, "value_fn": value_fn}
+    update = optax.with_extra_args_support(transform).update
+    try:
+        return update(point.gradient, state, point.theta, **extras)
+    except DataError:
+        raise
+    except (AttributeError, ValueError) as error:  # lookahead wants two arrays, and Sophia obj_fn
+        raise ValueError(
+            "This Optax transform needs more than a solver gets: one array of coefficients, value, "
+            f"grad and value_fn. Run it in a loop of your own, on jl.objective. It said: {error}"
+        ) from error
+
+
+def try_factory(factory: Callable[..., Any], arguments: dict[str, Any]) -> Array:
+    """One update on a toy problem, which shows how a factory uses its arguments."""
+    transform, theta = factory(**arguments), jnp.zeros((1, 2))
+    point = Point(theta, theta.sum(), theta, None, 1, 1)
+    return _updates(transform, transform.init(theta), point, jnp.sum)[0]
+
+
+def _value(objective: Objective, theta: Array) -> Array:
     """The objective as a line search wants it: differentiable, though by the blocked pass."""
-
-    def value(theta: Array) -> Array:
-        if not isinstance(objective.rows, Rows):
-            raise ValueError(
-                "This Optax transform runs a line search of its own, which needs dense rows in "
-                'the memory of one process. Use solver="lbfgs" instead.'
-            )
-        point = objective.evaluate(jax.lax.stop_gradient(theta))
-        return point.value + (point.gradient * (theta - point.theta)).sum()
-
-    return value
+    if not isinstance(objective.rows, Rows):
+        raise DataError(
+            "This Optax transform runs a line search of its own, which needs dense rows in "
+            'the memory of one process. Use solver="lbfgs" instead.'
+        )
+    point = objective.evaluate(jax.lax.stop_gradient(theta))
+    return point.value + (point.gradient * (theta - point.theta)).sum()
 
 
 def safe_learning_rate(objective: Objective, moments: Moments) -> Array:

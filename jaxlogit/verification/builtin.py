@@ -7,7 +7,9 @@ from jaxlogit import closed_form, likelihoods
 from jaxlogit.errors import DataError
 from jaxlogit.verification.verify import Report, verify
 
-LIKELIHOODS = ("zero_one", "plus_minus", "multinomial")
+LIKELIHOODS = {
+    name: getattr(likelihoods, name) for name in ("zero_one", "plus_minus", "multinomial")
+}
 _MAX_ROWS, _MAX_COEFFICIENTS = 2_000, 200
 
 
@@ -20,16 +22,14 @@ def verify_closed_forms(
     as right on a part as on the whole, so larger data is thinned evenly to 2,000 rows, and to the
     columns that give 200 coefficients.
     """
-    if (X is None) != (y is None):
-        raise ValueError("Pass both X and y, or neither.")
     return {
         name: verify(
-            getattr(likelihoods, name),
+            function,
             example_args(name, X, y),
             gradient=getattr(closed_form, f"{name}_gradient"),
             hessian=getattr(closed_form, f"{name}_hessian"),
         )
-        for name in LIKELIHOODS
+        for name, function in LIKELIHOODS.items()
     }
 
 

@@ -1,9 +1,9 @@
 """Calling a candidate safely, and deciding whether it differs by more than rounding."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,7 @@ class WrongShape(Exception):
     """The result has too many or too few numbers to compare."""
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """A candidate and the truth at one probe. `scale` is each entry's natural size."""
 
     probe: Probe
@@ -36,6 +35,7 @@ class Candidate:
 
     def __init__(self, function: Callable, order: int, reference: Reference) -> None:
         self._function, self.order, self.reference = function, order, reference
+        self._flat = reference.function
         self.error: Exception | None = None  # the first that it raised
         self.misshapen = ""  # set where it has the right count of numbers in another shape
         typical = reference.typical(lambda probe: reference.truth(probe, order))
@@ -48,9 +48,7 @@ class Candidate:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """The result, flattened as the truth is; NaN where the candidate raises."""
-        flat = self.reference.function
-        args = (flat.unflatten(x), *flat.rest)
-        errors = []
+        args, errors = (self._flat.unflatten(x), *self._flat.rest), []
         for copy in (np.array, jnp.array):  # copies, which it may overwrite; `.at[]` needs JAX's
             try:
                 result = self._function(*_map_arrays(copy, args))
@@ -64,7 +62,7 @@ class Candidate:
     def sample(self, probe: Probe) -> Sample:
         """Compare at one probe."""
         got, truth = self(probe.x), self.reference.truth(probe, self.order)
-        scale = self.scale(truth)
+        scale = self._scale(truth)
         error = np.max(np.abs(got - truth) / scale)
         agrees = (
             error <= RTOL
@@ -73,7 +71,7 @@ class Candidate:
         )
         return Sample(probe, got, truth, scale, bool(agrees))
 
-    def scale(self, truth: np.ndarray) -> np.ndarray:
+    def _scale(self, truth: np.ndarray) -> np.ndarray:
         """The size against which each entry's error counts."""
         own = np.abs(truth) + self._typical
         unit = self.reference.ruler.units
@@ -87,10 +85,9 @@ class Candidate:
 
     def _scatter(self, x: np.ndarray, scale: np.ndarray) -> float:
         """How much the error varies nearby. Rounding jumps about; a wrong formula is smooth."""
-        rng, function = np.random.default_rng(2), self.reference.function
         reach = 1e-3 * np.where(x == 0, self.reference.direction, x)
-        points = x + reach * rng.uniform(-1, 1, (4, len(x)))
-        errors = [(self(p) - function.derivative(p, self.order)) / scale for p in points]
+        points = x + reach * np.random.default_rng(2).uniform(-1, 1, (4, len(x)))
+        errors = [(self(p) - self._flat.derivative(p, self.order)) / scale for p in points]
         finite = [error for error in errors if np.isfinite(error).all()]
         return float(np.ptp(finite, axis=0).max()) if finite else 0.0
 
@@ -98,14 +95,11 @@ class Candidate:
         """At a kink, such as |w| at 0, anything between the two sides is right."""
         nudge = 8 * EPS * np.where(probe.x == 0, 1, np.abs(probe.x) / self.reference.ruler.units)
         nudge = nudge * self.reference.direction
-        sides = [
-            self.reference.function.derivative(probe.x + s, self.order) for s in (nudge, -nudge)
-        ]
-        jump = np.abs(sides[0] - sides[1])
-        return bool(np.all(np.abs(got - sides[0]) <= jump + RTOL * scale))
+        left, right = (self._flat.derivative(probe.x + s, self.order) for s in (nudge, -nudge))
+        return bool(np.all(np.abs(got - left) <= np.abs(right - left) + RTOL * scale))
 
     def _flatten(self, result: Any) -> np.ndarray:
-        flat, order = self.reference.function, self.order
+        flat, order = self._flat, self.order
         wanted, matrix = flat.shape * order, flat.given.shape * order
         try:
             if order and not jax.tree_util.treedef_is_leaf(flat.tree):
@@ -125,21 +119,14 @@ class Candidate:
 
     def _join(self, result: Any) -> np.ndarray:
         """A pytree from jax.grad as one vector, or one from jax.hessian as one matrix."""
-        flat = self.reference.function
-        parts = zip(flat.tree.flatten_up_to(result), flat.shapes, strict=True)
+        tree, shapes = self._flat.tree, self._flat.shapes
+        blocks = (tree if self.order == 1 else tree.compose(tree)).flatten_up_to(result)
+        if list(map(np.shape, blocks)) != [sum(s, ()) for s in product(shapes, repeat=self.order)]:
+            raise ValueError("A leaf has the wrong shape.")
         if self.order == 1:
-            return np.concatenate([_ravel(part, [shape]) for part, shape in parts])
-        rows = []
-        for row, shape in parts:
-            blocks = zip(flat.tree.flatten_up_to(row), flat.shapes, strict=True)
-            rows.append(np.hstack([_ravel(block, [shape, other]) for block, other in blocks]))
-        return np.vstack(rows)
-
-
-def _ravel(block: Any, shapes: list[tuple[int, ...]]) -> np.ndarray:
-    if np.shape(block) != sum(shapes, ()):
-        raise ValueError("A leaf has the wrong shape.")
-    return np.reshape(block, [np.prod(shape, dtype=int) for shape in shapes])
+            return np.concatenate(list(map(np.ravel, blocks)))
+        each, sizes = iter(blocks), [np.prod(shape, dtype=int) for shape in shapes]
+        return np.block([[np.reshape(next(each), (a, b)) for b in sizes] for a in sizes])
 
 
 def _map_arrays(convert: Callable, args: tuple) -> tuple:

@@ -1,26 +1,24 @@
 """Finding the derivations in a Python file by their names, and checking them."""
 
 import inspect
+import math
 import re
 import runpy
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jaxlogit import likelihoods
 from jaxlogit.errors import suggest
 from jaxlogit.verification.builtin import LIKELIHOODS, example_args
+from jaxlogit.verification.diagnosis import names_no_slip
+from jaxlogit.verification.function import is_built_in
 from jaxlogit.verification.reference import Reference
 from jaxlogit.verification.verify import Report, check, float64, recorded
 
-_KINDS = {
-    "hessian": r"hess(ian)?",
-    "gradient": r"grad(ient)?",
-    "value": r"value|ll|nll|loss|objective|(log_?)?lik(elihood)?",
-}
+_WORDS = ("value|ll|nll|loss|objective|(log_?)?lik(elihood)?", "grad(ient)?", "hess(ian)?")
 _TEMPLATE = """Write, for example:
 
     from scipy.special import expit
@@ -37,12 +35,9 @@ def verify_file(path: Path) -> dict[str, Report]:
         namespace, reports = _run(path)
         if reports:
             return {f"call {i}": report for i, report in enumerate(reports, 1)}
-        file = _File(namespace)
-        if not (file.candidates or callable(file.function)):
-            raise ValueError(f"{path} has nothing to check. {_TEMPLATE}")
-        if not file.candidates:
-            return {"autodiff": check(file.reference(file.function))}
-        return file.reports()
+        if reports_by_name := _File(namespace).reports():
+            return reports_by_name
+    raise ValueError(f"{path} has nothing to check. {_TEMPLATE}")
 
 
 def _run(path: Path) -> tuple[dict[str, Any], list[Report]]:
@@ -76,110 +71,105 @@ class _File:
     """What a file's names say: the function, its arguments and the candidates."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
-        self._namespace = namespace
-        self._references: dict[Callable, Reference] = {}
-        self.function = self._find_function()
-        self.candidates = {
-            name: kind
-            for name, member in namespace.items()
-            if (kind := _kind(name)) and member is not self.function and self._is_own(name, member)
-        }
+        self._names = namespace
+        self._reference = cache(lambda function: Reference(function, self._args(function)))
+        self._report = cache(self._check)
+        self._function = self._find_function()
 
     def reports(self) -> dict[str, Report]:
         """Each candidate against the likelihood that its name, or else the file, gives."""
-        reports: dict[str, Report] = {}
-        unnamed = []
-        for name in self.candidates:
-            if named := [each for each in LIKELIHOODS if each in name.lower()]:
-                reports |= self._check([name], getattr(likelihoods, named[0]))
-            else:
-                unnamed.append(name)
-        reports |= self._check(unnamed, self.function) if self.function else self._guess(unnamed)
-        return {name: reports[name] for name in self.candidates if name in reports}
+        names = list(filter(self._is_candidate, self._names))
+        if not names and self._function:
+            return {"autodiff": check(self._reference(self._function))}
+        function = self._function or self._guess([name for name in names if not _named(name)])
+        return {
+            name: self._report(name, _named(name) or function)
+            for name in names
+            if self._names[name] is not function
+        }
 
-    def _check(self, names: list[str], function: Callable) -> dict[str, Report]:
-        reports = {}
-        for name in names:
-            candidate = self._namespace[name]
-            if getattr(function, "__module__", "") == likelihoods.__name__:
-                candidate = _by_parameter_name(candidate)
-            reports[name] = check(self.reference(function), **{self.candidates[name]: candidate})
-        return reports
+    def _check(self, name: str, function: Callable) -> Report:
+        own = _by_parameter_name(self._names[name]) if is_built_in(function) else self._names[name]
+        candidates = (own if _order(name) == order else None for order in range(3))
+        return check(self._reference(function), *candidates)
 
-    def _guess(self, names: list[str]) -> dict[str, Report]:
-        """Check against the built-in likelihood that suits these candidates best."""
-        attempts = []
-        for encoding in LIKELIHOODS:
-            with suppress(ValueError):  # the file's args are in another encoding
-                attempts.append(self._check(names, getattr(likelihoods, encoding)))
-                if all(attempts[-1].values()):
-                    break
-        best = min(attempts or [self._check(names, likelihoods.zero_one)], key=_misfit)
-        for name in names:
-            # A JAX log-likelihood like no built-in one, such as probit's, is the model itself.
-            others = [other for other in names if self.candidates[other] != "value"]
-            if "lik" in name.lower() and name not in others and _misfit({name: best[name]})[0]:
-                with suppress(ValueError):
-                    return self._check(others, self._namespace[name]) or best
+    def _guess(self, names: list[str]) -> Callable:
+        """The built-in likelihood that suits these candidates best."""
+
+        def misfit(function: Callable, names: list[str] = names) -> tuple[float, int]:
+            if names and not self._accepts(function):  # the file's args are in another encoding
+                return math.inf, 0
+            findings = [each for name in names for each in self._report(name, function).findings]
+            return sum(map(names_no_slip, findings)), len(findings)
+
+        perfect = (each for each in LIKELIHOODS.values() if not any(misfit(each)))
+        best = next(perfect, None) or min(LIKELIHOODS.values(), key=misfit)
+        # A JAX log-likelihood like no built-in one, such as probit's, is the model itself.
+        values = [name for name in names if "lik" in name.lower() and _order(name) == 0]
+        for name in values if any(map(_order, names)) else ():
+            if misfit(best, [name])[0] and self._accepts(self._names[name]):
+                return self._names[name]
         return best
 
-    def reference(self, function: Callable) -> Reference:
-        """The function on the file's `args`, or on its `X` and `y`, or on seeded data."""
-        if function not in self._references:
-            self._references[function] = Reference(function, self._args(function))
-        return self._references[function]
+    def _accepts(self, function: Callable) -> bool:
+        try:
+            return bool(self._reference(function))
+        except ValueError:
+            return False
 
     def _args(self, function: Callable) -> Any:
-        names = self._namespace
+        """The file's `args`, or its `X` and `y`, or seeded data."""
+        names, required = self._names, _required(function)
         if "args" in names:
             return names["args"]
-        if builtin := [each for each in LIKELIHOODS if function is getattr(likelihoods, each)]:
-            return example_args(builtin[0], names.get("X"), names.get("y"))
-        if all(name in names for name in _required(function)):
-            return tuple(names[name] for name in _required(function))
-        if len(_required(function)) != 3:
+        if function in LIKELIHOODS.values():
+            return example_args(function.__name__, names.get("X"), names.get("y"))
+        if all(name in names for name in required):
+            return tuple(names[name] for name in required)
+        if len(required) != 3:
             raise ValueError("Give the function's arguments in the file, such as args = (w, X, y).")
         w, X, y = example_args("zero_one", names.get("X"), names.get("y"))
         return w, X, names.get("y", y)
 
     def _find_function(self) -> Any:
-        if isinstance(name := self._namespace.get("likelihood"), str):
+        if isinstance(name := self._names.get("likelihood"), str):
             if name not in LIKELIHOODS:
                 raise ValueError(f"There is no likelihood {name!r}. {suggest(name, LIKELIHOODS)}")
-            return getattr(likelihoods, name)
-        if callable(function := self._namespace.get("function")):
-            return function
-        for name in ("likelihood", "loss", "objective", "f"):
-            if callable(function := self._namespace.get(name)):
-                try:
-                    self.reference(function)
-                except ValueError:
-                    # In NumPy, f(w, X, y) is a candidate value; anything else must be mended.
-                    if len(_required(function)) != 3:
-                        raise
-                else:
-                    return function
+            return LIKELIHOODS[name]
+        for name in ("function", "likelihood", "loss", "objective", "f"):
+            # In NumPy, loss(w, X, y) is a candidate value; anything else must be mended.
+            if callable(found := self._names.get(name)) and (
+                name == "function" or len(_required(found)) != 3 or self._accepts(found)
+            ):
+                return found
         return None
 
-    def _is_own(self, name: str, member: Any) -> bool:
-        """A candidate, rather than an import such as jax.grad or a helper with other arguments."""
-        if not callable(member) or inspect.isclass(member) or name.startswith("_"):
+    def _is_candidate(self, name: str) -> bool:
+        """Rather than an import such as jax.grad, or a helper with other arguments."""
+        member = self._names[name]
+        if _order(name) is None or not callable(member) or inspect.isclass(member):
             return False
-        if getattr(member, "__module__", "").partition(".")[0] in ("jax", "numpy", "sklearn"):
+        package = getattr(member, "__module__", "").partition(".")[0]
+        if member is self._function or package in ("jax", "numpy", "sklearn"):
             return False
-        args = self._args(self.function) if self.function else self._namespace.get("args", "wXy")
+        args = self._args(self._function) if self._function else self._names.get("args", "wXy")
         try:
             inspect.signature(_by_parameter_name(member)).bind(*args)
-        except TypeError:
-            return name in _KINDS  # checked all the same, so that the report shows the mismatch
+        except TypeError:  # a plain name is checked all the same, so that the report shows this
+            return name in ("value", "gradient", "hessian")
         return True
 
 
-def _kind(name: str) -> str | None:
+def _order(name: str) -> int | None:
+    """0 for the name of a value, 1 for a gradient's and 2 for a Hessian's."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])", "_", name).lower()
-    if re.search("descent|ascent|step|update", words):
+    if re.search("^_|descent|ascent|step|update", words):
         return None
-    return next((k for k, word in _KINDS.items() if re.search(rf"(^|_)({word})(_|$)", words)), None)
+    return next((k for k in (2, 1, 0) if re.search(rf"(^|_)({_WORDS[k]})(_|$)", words)), None)
+
+
+def _named(name: str) -> Callable | None:
+    return next((LIKELIHOODS[each] for each in LIKELIHOODS if each in name.lower()), None)
 
 
 def _required(function: Callable) -> list[str]:
@@ -190,15 +180,6 @@ def _required(function: Callable) -> list[str]:
 def _by_parameter_name(candidate: Callable) -> Callable:
     """f(X, y, w), or a Hessian f(w, X) that needs no labels, as a function of (w, X, y)."""
     places = [{"X": 1, "x": 1, "y": 2}.get(name, 0) for name in _required(candidate)]
-    if sorted(places) != [0, 1, 2] and not (
-        sorted(places) == [0, 1] and "X" in _required(candidate)
-    ):
-        return candidate
-    return lambda *args: candidate(*(args[place] for place in places))
-
-
-def _misfit(reports: dict[str, Report]) -> tuple[int, int]:
-    """How many findings name no slip, and how many there are."""
-    findings = [finding for report in reports.values() for finding in report.findings]
-    vague = r"Your \w+ (differs|raises|returns|has shape)"
-    return sum(bool(re.match(vague, finding)) for finding in findings), len(findings)
+    if sorted(places) == [0, 1, 2] or (sorted(places) == [0, 1] and "X" in _required(candidate)):
+        return lambda *args: candidate(*(args[place] for place in places))
+    return candidate

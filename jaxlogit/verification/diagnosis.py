@@ -1,12 +1,14 @@
 """Findings in words: on a candidate, and on autodiff of the function itself."""
 
+import re
+
 import jax
 import numpy as np
 
 from jaxlogit.verification.candidate import Candidate, Sample, WrongShape
 from jaxlogit.verification.function import FlatFunction
 from jaxlogit.verification.probes import MODERATE, REMOTE, Probe
-from jaxlogit.verification.reference import KINDS, Reference, onset
+from jaxlogit.verification.reference import KINDS, Reference
 from jaxlogit.verification.slips import name_slip
 
 _REMEDY = "Write log(1 + e^z) as logaddexp(0, z), and probabilities with expit or softmax."
@@ -30,6 +32,11 @@ def diagnose_candidate(candidate: Candidate, probes: list[Probe]) -> list[str]:
         return findings
     except WrongShape as error:
         return [f"{error}."]
+
+
+def names_no_slip(finding: str) -> bool:
+    """Whether the candidate may as well belong to another function."""
+    return bool(re.match(r"Your \w+ (differs|raises|returns|has shape)", finding))
 
 
 def diagnose_autodiff(reference: Reference, extreme: bool) -> list[str]:
@@ -57,17 +64,12 @@ def diagnose_autodiff(reference: Reference, extreme: bool) -> list[str]:
 
 def _function_overflow(reference: Reference) -> list[str]:
     """An exp that overflows inside a function of modest size, unlike the edge of a domain."""
-
-    def value(x: np.ndarray) -> np.ndarray:
-        return reference.function.derivative(x, 0)
-
-    for probe in reference.everywhere:
-        if probe.extreme and probe.score > 710 and not np.isfinite(probe.autodiff[0]):
-            x = onset(lambda x: not np.isfinite(value(x)), probe.x, reference.ruler)
-            if 700 < reference.ruler.score(x) < 750 and abs(value(0.999 * x)) < 1e100:
-                where = reference.ruler.describe(x)
-                return [f"{reference.function.name} itself overflows above {where}. {_REMEDY}"]
-            break
+    function, ruler = reference.function, reference.ruler
+    far = [p for p in reference.everywhere if p.extreme and p.score > 710]
+    if broken := [p for p in far if not np.isfinite(p.autodiff[0])]:
+        x = ruler.onset(lambda x: not np.isfinite(function.derivative(x, 0)), broken[0].x)
+        if 700 < ruler.score(x) < 750 and abs(function.derivative(0.999 * x, 0)) < 1e100:
+            return [f"{function.name} itself overflows above {ruler.describe(x)}. {_REMEDY}"]
     return []
 
 
@@ -81,7 +83,7 @@ def _breakdown(candidate: Candidate, broken: list[Probe], probes: list[Probe], r
     raised = f"{type(error).__name__}: {error}" if error else ""
     if _only_large(broken, probes):
         first = min(broken, key=lambda probe: probe.score)
-        x = onset(lambda x: not np.isfinite(candidate(x)).all(), first.x, ruler)
+        x = ruler.onset(lambda x: not np.isfinite(candidate(x)).all(), first.x)
         lead = "is right, but" if right else "also"
         detail = f" ({raised})" if raised else ""
         return f"{lead} overflows above {ruler.describe(x)}{detail}. {_REMEDY}"

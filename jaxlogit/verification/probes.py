@@ -1,7 +1,7 @@
 """Where to compare: the given point, zero, random points and large scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +45,6 @@ class Ruler:
         matrices.sort(key=np.size, reverse=True)
         pairs = [(X, at) for X in matrices for at in layouts if at.shape[1:] == X.shape[1:]]
         self.design: np.ndarray | None
-        self._places: Any
         self.design, self._places = pairs[0] if pairs else (None, places)
         self.noun = "a score" if pairs else "an entry of w"
         self.units = np.ones(size)
@@ -72,11 +71,19 @@ class Ruler:
         x = rng.normal(size=len(self.units)) * self.units
         return x / self.score(x)
 
-    def ray(self, x: np.ndarray) -> np.ndarray:
-        """The point without the entries that the design matrix does not multiply."""
-        kept = np.zeros_like(x)
-        kept[self._places] = x[self._places]
-        return x if self.design is None else kept
+    def onset(self, fails: Callable[[np.ndarray], bool], x: np.ndarray) -> np.ndarray:
+        """The smallest failing multiple of x or of -x, as exp overflows on one side."""
+
+        def bisect(end: np.ndarray) -> np.ndarray:
+            low, high = 1e-12, 1.0
+            for _ in range(22):
+                middle = np.sqrt(low * high)
+                low, high = (low, middle) if fails(middle * end) else (middle, high)
+            return high * end
+
+        # Entries that the design matrix does not multiply would blur the score.
+        ray = x if self.design is None else x * np.isin(np.arange(len(x)), self._places)
+        return min(map(bisect, [end for end in (ray, -ray) if fails(end)] or [x]), key=self.score)
 
 
 def choose_probes(function: FlatFunction, ruler: Ruler, direction: np.ndarray) -> list[Probe]:

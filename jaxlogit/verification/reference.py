@@ -1,7 +1,7 @@
 """The true derivatives at each probe: autodiff, wherever finite differences do not object."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -29,10 +29,11 @@ class Reference:
         if not self.probes:
             raise ValueError(
                 f"{self.function.name} is not finite at any probe. Check args for NaN, for labels "
-                "outside the encoding, and for a point outside the function's domain."
+                "outside the encoding, and for a point outside the function's domain. "
+                f"{self.function.conventions}".strip()
             )
         self.truth = cache(self._truth)
-        self._typical = [self.typical(partial(_part, k)) for k in range(3)]
+        self._typical = [self.typical(lambda p, k=k: p.autodiff[k]) for k in range(3)]
         self.verdicts = {probe: self._differences(probe) for probe in self.probes}
 
     def trusted(self, order: int) -> list[Probe]:
@@ -46,7 +47,7 @@ class Reference:
 
         return [p for p in self.probes if trust(p) and np.isfinite(self.truth(p, order)).all()]
 
-    def typical(self, quantity: Callable[[Probe], np.ndarray]) -> np.ndarray:
+    def typical(self, quantity: Callable[..., np.ndarray]) -> np.ndarray:
         """The median size at moderate scores: the size of the terms, even where they cancel."""
         sizes = [np.abs(quantity(p)) for p in self.probes if p.score <= MODERATE]
         finite = [size for size in sizes if np.isfinite(size).all()]
@@ -83,10 +84,6 @@ class Reference:
         )
 
 
-def _part(order: int, probe: Probe) -> np.ndarray:
-    return probe.autodiff[order]
-
-
 def _judge(f: Callable, slope: Any, steps: list[float], size: Any, slope_size: Any) -> Verdict:
     """Is `slope` the derivative of `f` at 0? At a true kink, or in noise, that stays unclear."""
     previous = np.inf
@@ -106,16 +103,3 @@ def _judge(f: Callable, slope: Any, steps: list[float], size: Any, slope_size: A
             break
         previous = doubt
     return "unclear"
-
-
-def onset(fails: Callable[[np.ndarray], bool], x: np.ndarray, ruler: Ruler) -> np.ndarray:
-    """The smallest failing multiple of x. Both signs are tried, as exp overflows on one side."""
-    ends = [end for end in (ruler.ray(x), -ruler.ray(x)) if fails(end)] or [x]
-    found = []
-    for end in ends:
-        low, high = 1e-12, 1.0
-        for _ in range(22):
-            middle = np.sqrt(low * high)
-            low, high = (low, middle) if fails(middle * end) else (middle, high)
-        found.append(high * end)
-    return min(found, key=ruler.score)

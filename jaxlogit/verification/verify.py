@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxlogit.text import printable
 from jaxlogit.verification.candidate import Candidate
-from jaxlogit.verification.diagnosis import diagnose_autodiff, diagnose_candidate
+from jaxlogit.verification.diagnosis import diagnose_autodiff, diagnose_candidate, names_no_slip
 from jaxlogit.verification.reference import KINDS, Reference
 
 
@@ -65,48 +65,44 @@ def verify(
     Your gradient is 0.5 times the true one.
     """
     with float64():
-        reference = Reference(function, args)
-    report = check(reference, value, gradient, hessian)
+        report = check(Reference(function, args), value, gradient, hessian)
     recorded.get([]).append(report)
     return report
 
 
-def check(
-    reference: Reference,
-    value: Callable | None = None,
-    gradient: Callable | None = None,
-    hessian: Callable | None = None,
-) -> Report:
-    """`verify` on a reference that is already built, so that many candidates can share one."""
-    candidates = {k: f for k, f in enumerate((value, gradient, hessian)) if f is not None}
-    for order, function in candidates.items():
-        if not callable(function):
+def check(reference: Reference, *candidates: Callable | None) -> Report:
+    """`verify` of a value, gradient and Hessian, on a reference that many checks can share.
+
+    Call under `float64`.
+    """
+    given = {order: each for order, each in enumerate(candidates) if each is not None}
+    function, passed = reference.function, []
+    findings, notes = (diagnose_autodiff(reference, extreme) for extreme in (False, True))
+    if not given:  # a function that gives out at large scores is no fault of a candidate
+        findings, notes = findings + notes, []
+    confirmed = list(reference.verdicts.values()).count(("right", "right"))
+    if not findings and not confirmed:
+        notes.append("Finite differences could confirm autodiff at no probe.")
+    elif not findings:
+        passed.append(f"Autodiff matches finite differences at {confirmed} probes.")
+    for order, candidate in given.items():
+        if not callable(candidate):
             raise ValueError(
                 f"{KINDS[order].lower()}= takes a function of the same arguments, not its result: "
                 "it is called at many points."
             )
-    passed: list[str] = []
-    notes: list[str] = []
-    with float64():
-        findings = diagnose_autodiff(reference, extreme=False)
-        # A function that gives out at large scores is no fault of a candidate.
-        (notes if candidates else findings).extend(diagnose_autodiff(reference, extreme=True))
-        confirmed = sum(verdicts == ("right", "right") for verdicts in reference.verdicts.values())
-        if not findings and not confirmed:
-            notes.append("Finite differences could confirm autodiff at no probe.")
-        elif not findings:
-            passed.append(f"Autodiff matches finite differences at {confirmed} probes.")
-        for order, function in candidates.items():
-            probes, subject = reference.trusted(order), f"Your {KINDS[order]}"
-            if not probes:
-                findings.append(f"{subject} cannot be checked: autodiff fails at every probe.")
-            elif found := diagnose_candidate(Candidate(function, order, reference), probes):
-                findings += [f"{subject} {text}" for text in found]
-            else:
-                passed.append(f"{subject} matches at {len(probes)} probes.")
+        probes, subject = reference.trusted(order), f"Your {KINDS[order]}"
+        if not probes:
+            findings.append(f"{subject} cannot be checked: autodiff fails at every probe.")
+        elif found := diagnose_candidate(Candidate(candidate, order, reference), probes):
+            findings += [f"{subject} {text}" for text in found]
+        else:
+            passed.append(f"{subject} matches at {len(probes)} probes.")
     if reference.everywhere[0] not in reference.probes:
-        notes.append(f"{reference.function.name} is not finite at the given point.")
-    return Report(reference.function.name, tuple(findings), tuple(passed), tuple(notes))
+        notes.append(f"{function.name} is not finite at the given point.")
+    if function.conventions and any(names_no_slip(each) or "1/N" in each for each in findings):
+        notes.append(function.conventions)
+    return Report(function.name, tuple(findings), tuple(passed), tuple(notes))
 
 
 @contextmanager

@@ -9,9 +9,9 @@ from scipy.special import expit, log_ndtr, softmax
 
 import jaxlogit as jl
 from jaxlogit import likelihoods
+from jaxlogit.verification import verify
 from jaxlogit.verification.builtin import example_args
 from jaxlogit.verification.reference import Reference
-from jaxlogit.verification.verify import check, float64
 
 
 def value(w, X, y):
@@ -32,6 +32,11 @@ def blocks(W, X, y, within=lambda p: p * (1 - p), across=1):
     return np.einsum("nkl,na,nb->kalb", weights, X, X)
 
 
+def check(reference, value=None, gradient=None, hessian=None):
+    with verify.float64():
+        return verify.check(reference, value, gradient, hessian)
+
+
 @cache
 def reference(data):
     """Built once each: compiling is the whole cost of a check."""
@@ -47,7 +52,7 @@ def reference(data):
     elif data == "classes":  # as many classes as features, so that no shape gives a slip away
         function = likelihoods.multinomial
         args = rng.normal(size=(3, 3)), rng.normal(size=(30, 3)), rng.integers(4, size=30)
-    with float64():
+    with verify.float64():
         return Reference(function, args)
 
 
@@ -128,6 +133,20 @@ def test_multinomial_slips_are_named(candidate, words):
     assert words in finding("classes", hessian=candidate)
 
 
+def test_the_built_in_conventions_are_stated_where_another_may_be_meant():
+    for candidate in (lambda *a: gradient(*a) / -50, lambda w, X, y: X @ y):
+        assert "sums over rows" in check(reference("small"), gradient=candidate).notes[0]
+    assert not check(reference("small"), gradient=lambda *a: -gradient(*a)).notes
+
+
+def test_a_function_may_branch_in_python_or_loop():
+    def looped(x):
+        return jax.lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * x), (0, x))[1]
+
+    assert jl.verify(looped, (1.0,), gradient=lambda x: 3 * x**2).ok
+    assert jl.verify(lambda x: x**3 if x > 0 else -(x**3), (1.0,), lambda x: abs(x) ** 3).ok
+
+
 def test_a_hessian_may_be_one_square_matrix():
     assert check(reference("classes"), hessian=blocks).ok
     assert check(reference("classes"), hessian=lambda *a: blocks(*a).reshape(9, 9)).ok
@@ -181,6 +200,8 @@ def test_a_limited_domain_a_true_kink_and_a_pytree_in_float64():
 @pytest.mark.parametrize(
     ("function", "args", "words"),
     [
+        ("zero_one", (1,), "takes a JAX function first"),
+        (likelihoods.zero_one, (np.eye(3, 2), np.ones(3), np.ones(2)), r"take \(w, X, y\)"),
         (jnp.sum, np.ones(2), "must be a tuple"),
         (jnp.sum, ([1, np.nan],), "all finite"),
         (lambda w: w, (np.ones(2),), "one float64 number"),
@@ -207,7 +228,7 @@ def test_a_right_form_that_loses_digits_at_huge_scores_passes():
 
 
 def test_a_function_that_overflows_fails_alone_but_not_its_right_candidate():
-    with float64():
+    with verify.float64():
         naive = Reference(lambda z: jnp.log(1 + jnp.exp(z)), (0.0,))
     assert "itself overflows" in check(naive).findings[0]
     assert check(naive, gradient=expit).ok

@@ -13,7 +13,7 @@ import numpy as np
 from jaxlogit.core.arrays import Array
 from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.objective import Objective, Penalty, Point
-from jaxlogit.core.rows import Rows, block_rows
+from jaxlogit.core.rows import block_rows
 from jaxlogit.engine.runs import Run
 from jaxlogit.engine.threads import WORKERS, check_abandoned, in_shares
 from jaxlogit.solvers.loop import Code, Solver, State, Trace, run_compiled, start
@@ -32,7 +32,6 @@ class Members(NamedTuple):
     penalty: Penalty | None = None
     arguments: dict[str, Array] | None = None  # of an Optax factory
     seed: Array | None = None
-    weight: Array | None = None  # (members, n)
 
 
 class Batch(NamedTuple):
@@ -42,7 +41,7 @@ class Batch(NamedTuple):
     code: np.ndarray
     steps: np.ndarray
     trace: Trace | None
-    compile_seconds: float = 0.0
+    compile_seconds: float
 
     def run(self, index: int) -> Run:
         point, code, steps, trace = jax.tree.map(lambda stacked: stacked[index], self[:4])
@@ -62,67 +61,64 @@ def run_batch(
     The objective's rows must be `Rows`. Newton's method needs no moments.
     """
     count = len(members.theta)
-    size = _chunk_size(objective, method, members)
-    starts, done = range(0, count, size), np.zeros(count)
+    size, done = _chunk_size(objective, method, members), np.zeros(count)
 
-    def chunk(first: int) -> Members:
-        indices = np.minimum(np.arange(first, first + size), count - 1)
-        return jax.tree.map(lambda stacked: stacked[indices], members)
+    def begin(indices: np.ndarray) -> tuple[Members, Solver, State, Trace | None]:
+        these = jax.tree.map(lambda stacked: stacked[indices], members)
+        return these, *_begin(objective, method, moments, these)
 
-    def finish(firsts: Iterable[int]) -> dict[int, Any]:
-        results = {}
-        for first in firsts:
-            these, turns = chunk(first), 1.0
-            solver, state, trace = _begin(objective, method, moments, these)
-            while (running := np.asarray(state.status) == Code.RUNNING).any():
-                check_abandoned()
-                shares = np.where(
-                    running, np.asarray(state.steps) / max(method.stopping.max_steps, 1), 1
-                )
-                done[first : first + size] = shares[: count - first]
-                on_progress(float(done.mean()))
-                began = time.perf_counter()
-                state, trace = _advance(objective, method, these, solver, state, trace, turns)
-                state.status.block_until_ready()
-                turns *= min(_SEGMENT_SECONDS / (time.perf_counter() - began), 30)
-            done[first : first + size] = 1
-            results[first] = jax.device_get((state.point, state.status, state.steps, trace))
-        return results
+    def finish(indices: np.ndarray) -> tuple[Point, Array, Array, Trace | None]:
+        (these, solver, state, trace), turns = begin(indices), 1.0
+        while (running := np.asarray(state.status) == Code.RUNNING).any():
+            check_abandoned()
+            shares = np.asarray(state.steps) / max(method.stopping.max_steps, 1)
+            done[indices] = np.where(running, shares, 1)
+            on_progress(float(done.mean()))
+            began = time.perf_counter()
+            state, trace = _advance(objective, method, these, solver, state, trace, turns)
+            state.status.block_until_ready()
+            turns *= min(_SEGMENT_SECONDS / (time.perf_counter() - began), 30)
+        done[indices] = 1
+        return state.point, state.status, state.steps, trace
 
     began = time.perf_counter()
-    these = chunk(0)
-    jax.block_until_ready(
-        _advance(objective, method, these, *_begin(objective, method, moments, these), 0.0)
-    )
+    jax.block_until_ready(_advance(objective, method, *begin(np.zeros(size, int)), 0.0))
     compile_seconds = time.perf_counter() - began
-    results = {first: part for share in in_shares(finish, starts) for first, part in share.items()}
-    joined = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(results.get, starts))
+    point, code, steps, trace = in_chunks(finish, count, size)
     on_progress(1.0)
-    return Batch(*joined)._replace(compile_seconds=compile_seconds)
+    return Batch(point, code, steps, trace, compile_seconds)
+
+
+def in_chunks(work: Callable[[np.ndarray], Any], count: int, size: int) -> Any:
+    """`work(indices)` for all `count` members, on every core, stacked in NumPy.
+
+    The last member is repeated to fill its chunk, so that one size compiles.
+    """
+    firsts, results = range(0, count, size), {}
+
+    def share(firsts: Iterable[int]) -> None:
+        for first in firsts:
+            check_abandoned()
+            indices = np.minimum(np.arange(first, first + size), count - 1)
+            results[first] = jax.device_get(work(indices))
+
+    in_shares(share, firsts)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(results.get, firsts))
 
 
 def _chunk_size(objective: Objective, method: Method, members: Members) -> int:
     count, n_scores, p = members.theta.shape
     n_rows = len(jax.tree.leaves(objective.rows)[0])
     scratch = n_scores * (n_scores * p if method.solver == "newton" else 8)
-    cells = (
-        min(block_rows(p - 1), max(n_rows, 1024)) * scratch
-        + 40 * n_scores * p
-        + 6 * (method.trace_steps or 0)
-    )
+    cells = min(block_rows(p - 1), max(n_rows, 1024)) * scratch + 40 * n_scores * p
     cells += 6 * (n_scores * p) ** 2 if method.solver == "newton" else 0
-    cells += (method.batch_size or 0) * p + (
-        0 if members.weight is None else members.weight[0].size
-    )
+    cells += 6 * (method.trace_steps or 0) + (method.batch_size or 0) * p
     most = int(np.clip(_CHUNK_BYTES // (8 * cells), 1, _MOST_MEMBERS))
     return math.ceil(count / (WORKERS * math.ceil(count / most / WORKERS)))
 
 
 def _own(objective: Objective, member: Members) -> Objective:
-    rows = objective.rows
-    if member.weight is not None and isinstance(rows, Rows):
-        rows = rows._replace(weight=member.weight)
-    return replace(objective, rows=rows, penalty=member.penalty or objective.penalty)
+    return replace(objective, penalty=member.penalty or objective.penalty)
 
 
 @jax.jit

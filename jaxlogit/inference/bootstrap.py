@@ -1,32 +1,34 @@
 """The nonparametric bootstrap. A resample is only row weights, drawn a chunk of fits at a time."""
 
-import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxlogit.core.arrays import Array
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.engine import progress
+from jaxlogit.engine.batch import in_chunks
 from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.existence import proves_regular, unpenalised
-from jaxlogit.engine.threads import check_abandoned, in_shares
+from jaxlogit.engine.firth import Jeffreys
 from jaxlogit.errors import warn
 from jaxlogit.inference import layout, rows
 from jaxlogit.inference.covariance import cluster_codes
 from jaxlogit.inference.information import Information, Withheld, refuse_wide
-from jaxlogit.inference.refits import Member, chunk_size, in_memory, refit, weighted
+from jaxlogit.inference.refits import AXIS, Shared, chunk_size, refit
 from jaxlogit.inference.table import Table, critical_value, wald
 from jaxlogit.options import check_number
-from jaxlogit.solvers.loop import Code, Stopping
+from jaxlogit.solvers.loop import Code, Stopping, stopping_error
 from jaxlogit.solvers.method import split_theta
+from jaxlogit.solvers.quasi_newton import QuasiNewton
 
 _TOL = 1e-5  # of the last point evaluated; the step from there, which is free, gains a digit
-_HASTY, _CAREFUL = Stopping(_TOL, 30), Stopping(_TOL, 200)
 _DEPTH = 5
+_SINGLE_PIVOT = 1e-3  # columns less collinear than this let float32 reach the tolerance
 _MOST_MEMBERS = 64
 _MOST_CELLS = 2**28  # of all replicates' coefficients
 _PROOF_ROWS_PER_COEFFICIENT = 8
@@ -54,11 +56,11 @@ def bootstrap(
     critical_value(level)
     _check(estimate)
     try:
-        root = Information.of(estimate).root
+        information = Information.of(estimate)
     except Withheld as reason:
         raise ValueError(f"The fit cannot be bootstrapped: {reason}.") from None
     sampler = _Sampler(estimate, cluster)
-    thetas, converged, regular = _replicates(estimate, root, sampler, replicates, seed)
+    thetas, converged, regular = _replicates(estimate, information, sampler, replicates, seed)
     usable = converged & regular
     with np.errstate(all="ignore"):
         thetas = np.where(usable[:, None, None], estimate.source.frame.to_data(thetas), np.nan)
@@ -151,45 +153,86 @@ class _Sampler:
 
 
 def _replicates(
-    estimate: Estimate, root: np.ndarray, sampler: _Sampler, count: int, seed: int
+    estimate: Estimate, information: Information, sampler: _Sampler, count: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each replicate's theta, whether it converged, and whether its maximum is proved to exist."""
-    objective, theta = jax.device_put(in_memory(estimate)), estimate.run.point.theta
+    objective = replace(estimate.objective, rows=estimate.source.whole())
+    shared = jax.device_put((objective, Shared(information.root), estimate.run.point))
     n, firth = estimate.source.n_rows, estimate.problem.model.firth
     size = chunk_size(estimate, _MOST_MEMBERS, 4 * n)
-    starts = np.broadcast_to(theta, (size, *theta.shape))
     # The proof holds on any subset of the rows, so a few are tried first.
-    stride = n // (_PROOF_ROWS_PER_COEFFICIENT * theta.size)
-    strides = [stride, 1] if stride > 2 else [1]
-    needs_proof = not firth and unpenalised(estimate.objective.penalty).any()
+    stride = n // (_PROOF_ROWS_PER_COEFFICIENT * estimate.run.point.theta.size)
+    needs_proof = not firth and unpenalised(objective.penalty).any()
     # Only a concave likelihood is sure to be at its maximum wherever its gradient vanishes.
-    hasty = estimate.run.point if objective.likelihood.is_logistic and not firth else None
-    chunks, results = range(math.ceil(count / size)), {}
+    is_concave = objective.likelihood.is_logistic and not firth
+    dtype = np.float32 if information.least_pivot > _SINGLE_PIVOT else np.float64
 
-    def run(indices: Iterable[int]) -> None:
-        for index in indices:
-            check_abandoned()
-            weight = jax.device_put(sampler.draw(np.random.default_rng([seed, index]), size))
-            members = Member(starts, weight=weight)
-            point, code, final = refit(objective, root, members, _HASTY, firth, _DEPTH, hasty)
-            if (np.asarray(code) != Code.CONVERGED).any():
-                point, code, final = refit(objective, root, members, _CAREFUL, firth, _DEPTH)
-            regular = np.full(size, not needs_proof)
-            for step in strides:
-                if not regular.all():
-                    regular |= np.asarray(_proves(objective, point, weight, step))
-            if firth:  # only a resample that is collinear has no finite value
-                regular = np.isfinite(np.asarray(point.value))
-            results[index] = np.asarray(final), np.asarray(code) == Code.CONVERGED, regular
-            progress.note(f"{len(results) / len(chunks):.0%}")
+    def run(indices: np.ndarray) -> tuple[Array, Array, Array]:
+        progress.note(f"{indices[0] / count:.0%}")
+        generator = np.random.default_rng([seed, indices[0] // size])
+        weights = jax.device_put(sampler.draw(generator, size))
+        found = _hasty(*shared, weights, dtype) if is_concave else None
+        if found is None or not np.asarray(found[2]).all():
+            found = _careful(*shared, weights, firth)
+        point, theta, converged = found
+        # Under Firth's penalty, only a resample that is collinear has no finite value.
+        regular = np.isfinite(np.asarray(point.value)) if firth else np.full(size, not needs_proof)
+        for step in (stride, 1) if stride > 2 else (1,):
+            if needs_proof and not regular.all():
+                regular |= np.asarray(_proves(shared[0], point, weights, step))
+        return theta, converged, regular
 
-    in_shares(run, chunks)
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(results.get, chunks))
+    return in_chunks(run, count, size)
+
+
+class _Unchecked(QuasiNewton):
+    patience = None  # type: ignore[assignment]
+
+
+@partial(jax.jit, static_argnames="dtype")
+def _hasty(objective: Objective, metric: Shared, fit: Point, weights: Array, dtype: Any) -> Any:
+    """As `_careful`, by unchecked steps in `dtype`. A float64 pass then judges where they ended."""
+
+    def narrowed(leaf: Array) -> Array:
+        return leaf.astype(dtype) if leaf.dtype == np.float64 else leaf
+
+    def evaluate(own: Objective, fit: Point, theta: Array) -> Point:
+        """The fit's value stands in, so the compiler leaves out over half of the pass."""
+        return own.evaluate(theta)._replace(value=fit.value, residual=fit.residual)
+
+    def run(weight: Array) -> tuple[Point, Array, Array]:
+        own = _weighted(objective, weight)
+        rough, first, shared = jax.tree.map(narrowed, (own, fit, metric))
+        solver, stopping = _Unchecked(shared, _DEPTH), Stopping(_TOL, 30)
+        state = refit(solver, partial(evaluate, rough, first), stopping, first.theta)
+        point = evaluate(own, fit, state.proposal.target.astype(np.float64))
+        step = metric.solve(point.gradient)
+        error = stopping_error(jnp.vdot(step, point.gradient), point.residual)
+        return point, point.theta - step, error <= _TOL
+
+    return jax.vmap(run, axis_name=AXIS)(weights)
+
+
+@partial(jax.jit, static_argnames="firth")
+def _careful(objective: Objective, metric: Shared, fit: Point, weights: Array, firth: bool) -> Any:
+    """Each member's last point, its theta after one more step, and whether it converged."""
+
+    def run(weight: Array) -> tuple[Point, Array, Array]:
+        own = _weighted(objective, weight)
+        solver, stopping = QuasiNewton(metric, _DEPTH), Stopping(_TOL, 200)
+        state = refit(solver, (Jeffreys(own) if firth else own).evaluate, stopping, fit.theta)
+        return state.point, state.proposal.target, state.status == Code.CONVERGED
+
+    return jax.vmap(run, axis_name=AXIS)(weights)
 
 
 @partial(jax.jit, static_argnames="stride")
-def _proves(objective: Objective, points: Point, weights: Any, stride: int) -> Any:
+def _proves(objective: Objective, points: Point, weights: Array, stride: int) -> Array:
     sample = replace(objective, rows=jax.tree.map(lambda column: column[::stride], objective.rows))
-    return jax.vmap(lambda point, weight: proves_regular(weighted(sample, weight), point))(
+    return jax.vmap(lambda point, weight: proves_regular(_weighted(sample, weight), point))(
         points, weights[:, ::stride]
     )
+
+
+def _weighted(objective: Any, weight: Array) -> Objective:
+    return replace(objective, rows=objective.rows._replace(weight=weight))

@@ -1,7 +1,7 @@
 """Covariances of the coefficients: model-based, sandwiches (HC0 to HC3), and by cluster."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,91 +14,91 @@ from jaxlogit.data.dataset import row_column
 from jaxlogit.data.labels import factorize
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.inference import rows
-from jaxlogit.inference.information import Information, Withheld, identified
+from jaxlogit.inference.information import (
+    Information,
+    Withheld,
+    confirmed,
+    identified,
+    require_maximum,
+)
 from jaxlogit.options import check_choice
 
-KINDS = ("model", "hc0", "hc1", "hc2", "hc3")
+_KINDS = ("model", "hc0", "hc1", "hc2", "hc3")
 _LEVERAGE_POWERS = {"hc2": -0.5, "hc3": -1.0}
 _FEW_CLUSTERS = 20
 _LEAST_SLACK = 1e-8  # of 1 - leverage
+_LOW_LEVERAGE, _SERIES_TERMS = 0.02, 7  # so that the next term is below 1e-13
 
 
-@dataclass(frozen=True)
-class Errors:
-    """The kind of standard errors that was asked for."""
+class Errors(NamedTuple):
+    """The standard errors that were asked for, or in `notes` why there are none."""
 
-    kind: str
-    clusters: np.ndarray | None = None  # a code for each row
+    covariance: np.ndarray | None  # (Kp, Kp), in the source's frame
+    name: str
+    notes: list[str]
+
+    @classmethod
+    def withheld(cls, reason: object) -> "Errors":
+        return cls(None, "", [f"Errors, tests and intervals are withheld: {reason}."])
 
     @classmethod
     def of(cls, estimate: Estimate, cov: str | None, cluster: Any) -> "Errors":
-        if cov is not None:
-            cov = cov.lower() if isinstance(cov, str) else cov
-            check_choice("cov", cov, KINDS)
-        if cluster is None:
-            return cls(cov or ("model" if estimate.problem.dataset.weights is None else "hc0"))
-        if cov not in (None, "hc0", "hc1"):
-            raise ValueError(
-                f'With cluster, cov must be "hc0" (the default) or "hc1", not {cov!r}.'
-            )
-        return cls(cov or "hc0", cluster_codes(estimate, cluster))
+        kind = kind_of(estimate, cov, cluster)
+        clusters = None if cluster is None else cluster_codes(estimate, cluster)
+        try:
+            require_maximum(estimate)
+            covariance = _covariance(estimate, kind, clusters)
+        except Withheld as reason:
+            confirmed(estimate)
+            return cls.withheld(reason)
+        if clusters is None:
+            name = "model-based" if kind == "model" else kind.upper()
+            return cls(covariance, f"{name} errors", [])
+        count = clusters.max() + 1
+        name = f"cluster-robust errors ({kind.upper()}, {count:,} clusters)"
+        few = f"With only {count} clusters, these errors and p-values can be far too small."
+        return cls(covariance, name, [few] if count < _FEW_CLUSTERS else [])
 
-    def __str__(self) -> str:
-        if self.clusters is not None:
-            return (
-                f"cluster-robust errors ({self.kind.upper()}, {self.clusters.max() + 1:,} clusters)"
-            )
-        return "model-based errors" if self.kind == "model" else f"{self.kind.upper()} errors"
 
-    @property
-    def notes(self) -> list[str]:
-        if self.clusters is None or (count := self.clusters.max() + 1) >= _FEW_CLUSTERS:
-            return []
-        return [f"With only {count} clusters, these errors and p-values can be far too small."]
+def kind_of(estimate: Estimate, cov: str | None, cluster: Any) -> str:
+    """`cov`, checked, or its default."""
+    if cov is None:
+        return "model" if cluster is None and estimate.problem.dataset.weights is None else "hc0"
+    cov = cov.lower() if isinstance(cov, str) else cov
+    check_choice("cov", cov, _KINDS)
+    if cluster is not None and cov not in ("hc0", "hc1"):
+        raise ValueError(f'With cluster, cov must be "hc0" (the default) or "hc1", not {cov!r}.')
+    return cov
 
-    def covariance(self, estimate: Estimate) -> np.ndarray:
-        """(Kp, Kp), in the source's frame."""
-        bread = Information.of(estimate).inverse
-        if self.kind == "model":
-            return bread
-        is_plain = self.clusters is None and self.kind not in _LEVERAGE_POWERS
-        meat = _plain_meat(estimate) if is_plain else self._meat(estimate, bread)
-        if self.kind == "hc1":
-            n = _observations(estimate)
-            if n <= (rank := identified(estimate).sum()):
-                raise Withheld("HC1 needs more rows than coefficients")
-            meat = meat * (n - (self.clusters is not None)) / (n - rank)
-        return bread @ meat @ bread
 
-    def _meat(self, estimate: Estimate, bread: np.ndarray) -> np.ndarray:
-        """The summed squares of the scores, inflated by leverage or added up by cluster."""
-        theta, clusters = estimate.run.point.theta, self.clusters
-        count = 0 if clusters is None else clusters.max() + 1
-        if clusters is not None and count < 2:
-            raise Withheld("cluster-robust errors need at least two clusters")
-        by_cluster = np.zeros((count, theta.size))
+def cluster_codes(estimate: Estimate, cluster: Any) -> np.ndarray:
+    """0 to G - 1 for each row, over the clusters that have weight; -1 for a row without any."""
+    if isinstance(cluster, list | tuple) and len(cluster) == 2 < len(estimate.problem.dataset.y):
+        raise ValueError("cluster is one column's name or one array. Two-way errors are not given.")
+    values = row_column(estimate.problem.dataset, cluster, "cluster")
+    weight = estimate.source.columns(0, len(values))[1]
+    used = slice(None) if weight is None else weight > 0
+    codes = np.full(len(values), -1)
+    codes[used] = factorize(values[used])[1]
+    return codes
 
-        def part(batch: Rows, span: slice) -> Any:
-            copies = rows.copies(estimate.problem.dataset, batch.weight, span)
-            batch, used = batch.take(copies > 0), copies > 0
-            if not used.any():
-                return 0.0
-            X, copies = rows.design(batch), copies[used]
-            slopes, bends = rows.each_row(
-                _derivatives, estimate.problem.likelihood, batch.scores(theta).T, batch.y
-            )
-            weight = batch.weight / copies  # of one observation
-            if self.kind in _LEVERAGE_POWERS:
-                slopes = _inflated(slopes, weight[:, None, None] * bends, X, bread, self.kind)
-            weight = weight * (np.sqrt(copies) if clusters is None else copies)
-            scores = ((weight[:, None] * slopes)[:, :, None] * X[:, None]).reshape(len(X), -1)
-            if clusters is None:
-                return scores.T @ scores
-            np.add.at(by_cluster, clusters[span][used], scores)
-            return 0.0
 
-        meat = rows.total(estimate.source, part, 2 * theta.size)
-        return meat if clusters is None else by_cluster.T @ by_cluster * count / (count - 1)
+def _covariance(estimate: Estimate, kind: str, clusters: np.ndarray | None) -> np.ndarray:
+    information = Information.of(estimate)
+    if kind == "model":
+        return information.inverse
+    if clusters is not None:
+        meat = _cluster_meat(estimate, clusters)
+    elif kind in _LEVERAGE_POWERS:
+        meat = _leveraged_meat(estimate, information.inverse, kind)
+    else:
+        meat = _plain_meat(estimate)
+    if kind == "hc1":
+        n, rank = rows.observations(estimate), identified(estimate).sum()
+        if n <= rank:
+            raise Withheld("HC1 needs more rows than coefficients")
+        meat = meat * (n - (clusters is not None)) / (n - rank)
+    return information.inverse @ meat @ information.inverse
 
 
 def _plain_meat(estimate: Estimate) -> np.ndarray:
@@ -124,43 +124,61 @@ def _products(likelihood: Likelihood, scores: Array, y: Array, weight: Array) ->
     return jax.lax.optimization_barrier(slopes[:, None] * slopes[None])
 
 
-def _observations(estimate: Estimate) -> float:
-    def part(batch: Rows, span: slice) -> float:
-        return rows.copies(estimate.problem.dataset, batch.weight, span).sum()
+def _cluster_meat(estimate: Estimate, clusters: np.ndarray) -> np.ndarray:
+    """The summed squares of each cluster's total score."""
+    theta, count = estimate.run.point.theta, clusters.max() + 1
+    if count < 2:
+        raise Withheld("cluster-robust errors need at least two clusters")
+    totals = np.zeros((count, theta.size))
 
-    return rows.total(rows.without_columns(estimate.source), part)
+    def add(batch: Rows, span: slice) -> int:
+        scores = _row_derivatives(estimate, batch)[0][:, :, None] * rows.design(batch)[:, None]
+        cells = clusters[span, None] * theta.size + np.arange(theta.size)
+        np.add.at(totals.ravel(), cells.ravel(), scores.ravel())  # far quicker on one axis
+        return 0
 
-
-def cluster_codes(estimate: Estimate, cluster: Any) -> np.ndarray:
-    """0 to G - 1 for each row, over the clusters that have weight; -1 for a row without any."""
-    if isinstance(cluster, list | tuple) and len(cluster) == 2 < len(estimate.problem.dataset.y):
-        raise ValueError("cluster is one column's name or one array. Two-way errors are not given.")
-    values = row_column(estimate.problem.dataset, cluster, "cluster")
-    weight = estimate.source.columns(0, len(values))[1]
-    used = slice(None) if weight is None else weight > 0
-    codes = np.full(len(values), -1)
-    codes[used] = factorize(values[used])[1]
-    return codes
+    rows.total(estimate.source, add, 8 * theta.size)
+    return totals.T @ totals * count / (count - 1)
 
 
-def _derivatives(likelihood: Likelihood, scores: jax.Array, label: jax.Array) -> Any:
-    return jax.grad(likelihood)(scores, label), -jax.hessian(likelihood)(scores, label)
+def _leveraged_meat(estimate: Estimate, bread: np.ndarray, kind: str) -> np.ndarray:
+    """The summed squares of the scores, each inflated by its own observation's leverage."""
+    n_scores, p = estimate.problem.shape
+
+    def part(batch: Rows, span: slice) -> np.ndarray:
+        copies = rows.copies(estimate.problem.dataset, batch.weight, span)
+        X, single = rows.design(batch), batch.weight / np.where(copies > 0, copies, 1)
+        slopes, bends = _row_derivatives(estimate, batch._replace(weight=single))
+        spread = (X @ bread.reshape(n_scores, p, -1)).reshape(n_scores, len(X), n_scores, p)
+        slopes = _inflated(slopes, bends @ np.einsum("knlp,np->nkl", spread, X), kind)
+        scores = (slopes * np.sqrt(copies)[:, None])[:, :, None] * X[:, None]
+        scores = scores.reshape(len(X), -1)
+        return scores.T @ scores
+
+    return rows.total(estimate.source, part, 8 * n_scores * p)
 
 
-def _inflated(
-    slopes: np.ndarray, bends: np.ndarray, X: np.ndarray, bread: np.ndarray, kind: str
-) -> np.ndarray:
+def _row_derivatives(estimate: Estimate, batch: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted slopes (n, K) and curvatures (n, K, K)."""
+    scores = np.where(batch.weight > 0, batch.scores(estimate.run.point.theta), 0).T
+    return rows.each_row(_derivatives, estimate.problem.likelihood, scores, batch.y, batch.weight)
+
+
+def _derivatives(likelihood: Likelihood, scores: Array, label: Array, weight: Array) -> Any:
+    slopes, bends = jax.grad(likelihood)(scores, label), jax.hessian(likelihood)(scores, label)
+    return weight * slopes, -weight * bends
+
+
+def _inflated(slopes: np.ndarray, leverage: np.ndarray, kind: str) -> np.ndarray:
     """Each row's slopes times a power of 1 - leverage, which is a K x K matrix for K scores."""
-    (n, n_scores), p = slopes.shape, X.shape[1]
-    spread = (X @ bread.reshape(n_scores, p, -1)).reshape(n_scores, n, n_scores, p)
-    spread = np.einsum("knlp,np->nkl", spread, X)
-    slack = np.eye(n_scores) - bends @ spread
-    values, vectors = np.linalg.eig(slack) if n_scores > 1 else (slack[:, 0], None)
-    if values.real.min() < _LEAST_SLACK:
+    power, term, result = _LEVERAGE_POWERS[kind], slopes, slopes.copy()
+    for k in range(_SERIES_TERMS):  # the binomial series, which spares most rows an eigensolver
+        term = np.einsum("nkl,nl->nk", leverage, term) * ((k - power) / (k + 1))
+        result += term
+    high = np.einsum("nkl,nkl->n", leverage, leverage) > _LOW_LEVERAGE**2
+    values, vectors = np.linalg.eig(leverage[high])
+    if (1 - values.real < _LEAST_SLACK).any():
         raise Withheld(f"a row has a leverage of 1, so {kind.upper()} is undefined")
-    factors = values ** _LEVERAGE_POWERS[kind]
-    if vectors is None:
-        return factors * slopes
-    return (vectors @ (factors[..., None] * np.linalg.solve(vectors, slopes[..., None]))).real[
-        ..., 0
-    ]
+    along = np.linalg.solve(vectors, slopes[high, :, None])[..., 0]
+    result[high] = np.einsum("nkl,nl->nk", vectors, (1 - values) ** power * along).real
+    return result

@@ -22,13 +22,14 @@ class Withheld(Exception):
 class Information(NamedTuple):
     """In the source's frame, over flat coefficients. Those that are not free have zeros."""
 
-    point: Point
+    weight: float  # of all rows
     root: np.ndarray  # (Kp, Kp): root @ root.T is the inverse of the objective's Hessian
+    least_pivot: float  # the smallest share of a column that the others do not explain
 
     @property
     def inverse(self) -> np.ndarray:
         """Of the summed information: the model-based covariance."""
-        return self.root @ self.root.T / self.point.weight
+        return self.root @ self.root.T / self.weight
 
     @classmethod
     def at(cls, objective: Objective, point: Point) -> "Information":
@@ -37,7 +38,8 @@ class Information(NamedTuple):
         if factored.damping != 0:
             raise Withheld("the information matrix is not positive definite at the estimate")
         scale = factored.scale[0] * objective.penalty.free.ravel()
-        return cls(point, scale[:, None] * np.linalg.inv(factored.lower[0]).T)
+        root = scale[:, None] * np.linalg.inv(factored.lower[0]).T
+        return cls(point.weight, root, factored.least_pivot)
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Information":

@@ -44,7 +44,7 @@ def estimates(estimate: Estimate) -> np.ndarray:
     return np.where(estimate.aliased, np.nan, theta)[listed(estimate)]
 
 
-def heading(estimate: Estimate, methods: str) -> tuple[str, ...]:
+def heading(estimate: Estimate, *methods: str) -> tuple[str, ...]:
     problem = estimate.problem
     dataset, encoding, model = problem.dataset, problem.dataset.encoding, problem.model
     of = "the target" if encoding.target is None else encoding.target
@@ -64,7 +64,7 @@ def heading(estimate: Estimate, methods: str) -> tuple[str, ...]:
     size = f"{estimate.source.n_rows:,} rows" + (f", with {used}" if used else "")
     if dataset.n_dropped:
         size += f"; {dataset.n_dropped:,} dropped as incomplete"
-    return title, f"{fitting}, {estimate.status.value}; {size}", *([methods] if methods else [])
+    return title, f"{fitting}, {estimate.status.value}; {size}", *methods
 
 
 def irregular_terms(estimate: Estimate) -> list[str]:

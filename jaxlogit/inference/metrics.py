@@ -4,7 +4,6 @@
 for two classes its share of successes. `weights` is the product of counts, weights and trials.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,35 +13,27 @@ Weights = np.ndarray | None
 _TIED = 1e-12  # in log-odds: a matrix product can round equal rows differently
 
 
-class Cuts(NamedTuple):
-    """Every way to split rows by `probability > threshold`, from the fewest rows to all."""
-
-    order: np.ndarray
-    last: np.ndarray  # the position, in that order, of the last row above each threshold
-    thresholds: np.ndarray
-
-    @classmethod
-    def of(cls, p: np.ndarray) -> "Cuts":
-        order = np.argsort(p)[::-1]
-        upper, lower = p[order[:-1]], p[order[1:]]
-        last = np.flatnonzero(upper - lower > _TIED * upper * (1 - upper))
-        upper, lower = upper[last], lower[last]
-        middle = (upper + lower) / 2
-        thresholds = np.where(middle < upper, middle, lower)
-        return cls(order, np.append(last, len(p) - 1), np.append(thresholds, 0.0))
-
-    def total(self, values: np.ndarray) -> np.ndarray:
-        """The sum of `values` over the rows above each threshold."""
-        return np.cumsum(values[self.order])[self.last]
-
-
 class Curve(NamedTuple):
     """One class against the rest: the weight of the rows above each threshold."""
 
-    thresholds: np.ndarray
+    thresholds: np.ndarray  # every way to split the rows, from the fewest to all
     hits: np.ndarray
     false_alarms: np.ndarray
     expected_hits: np.ndarray
+
+    @classmethod
+    def of(cls, p: np.ndarray, share: np.ndarray, weights: np.ndarray) -> "Curve":
+        """`share` is how much of each row belongs to the class."""
+        order = np.argsort(p)[::-1]
+        order = order[weights[order] > 0]
+        p, share, weights = p[order], share[order], weights[order]
+        last = np.flatnonzero(p[:-1] - p[1:] > _TIED * p[:-1] * (1 - p[:-1]))
+        middle = (p[last] + p[last + 1]) / 2
+        thresholds = np.where(middle < p[last], middle, p[last + 1])
+        totals = (
+            np.cumsum(weights * each)[np.append(last, -1)] for each in (share, 1.0 - share, p)
+        )
+        return cls(np.append(thresholds, 0.0), *totals)
 
     @property
     def recall(self) -> np.ndarray:
@@ -59,9 +50,8 @@ class Curve(NamedTuple):
     @property
     def auc(self) -> float:
         """The area under the ROC curve, with a tie as a half. NaN if either side has no rows."""
-        return float(
-            np.trapezoid(np.append(0, self.recall), np.append(0, self.false_positive_rate))
-        )
+        recall, alarms = np.append(0, self.recall), np.append(0, self.false_positive_rate)
+        return float(np.trapezoid(recall, alarms))
 
     def calibration(self, bins: int = 10) -> "Calibration":
         """Bins of about equal weight, from low probabilities to high. Ties share a bin."""
@@ -92,12 +82,7 @@ class Calibration(NamedTuple):
 def log_loss(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> float:
     """The mean negative log-probability of what happened, per trial. Nothing is clipped."""
     with np.errstate(divide="ignore"):
-        return cross_entropy(np.log(proba), y, weights)
-
-
-def cross_entropy(log_proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> float:
-    """`log_loss` from log-probabilities, which stay finite where probabilities underflow."""
-    return _mean_over_outcomes(-log_proba, y, weights)
+        return mean_over_outcomes(-np.log(proba), y, weights)
 
 
 def accuracy(
@@ -105,20 +90,20 @@ def accuracy(
 ) -> float:
     """The share predicted right: positive above `threshold`, or else the likeliest class."""
     chosen = proba[:, 1] > threshold if proba.shape[1] == 2 else proba.argmax(axis=1)
-    return _mean_over_outcomes(chosen[:, None] == np.arange(proba.shape[1]), y, weights)
+    return mean_over_outcomes(chosen[:, None] == np.arange(proba.shape[1]), y, weights)
 
 
 def brier(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> float:
     """The mean squared error of the positive's probability, or its sum over three or more."""
     if proba.shape[1] == 2:
-        return _mean_over_outcomes(proba[:, ::-1] ** 2, y, weights)
+        return mean_over_outcomes(proba[:, ::-1] ** 2, y, weights)
     squares = np.einsum("nk,nk->n", proba, proba)[:, None]
-    return _mean_over_outcomes(squares + 1 - 2 * proba, y, weights)
+    return mean_over_outcomes(squares + 1 - 2 * proba, y, weights)
 
 
 def auc(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> float:
     """The area under the ROC curve; with more classes, the mean of each against the rest."""
-    return mean_auc(list(curves(proba, y, weights)))
+    return mean_auc(curves(proba, y, weights))
 
 
 def mean_auc(of: list[Curve]) -> float:
@@ -127,16 +112,12 @@ def mean_auc(of: list[Curve]) -> float:
     return float(ratio(np.nansum(areas), np.isfinite(areas).sum()))
 
 
-def curves(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> Iterator[Curve]:
+def curves(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> list[Curve]:
     """The positive class's curve, or with three or more classes, one for each."""
     weights = np.ones(len(y)) if weights is None else weights
-    used = weights > 0
-    y, weights, is_binary = y[used], weights[used], proba.shape[1] == 2
-    for k in [1] if is_binary else range(proba.shape[1]):
-        p, share = proba[used, k], y if is_binary else y == k
-        cuts = Cuts.of(p)
-        totals = (cuts.total(weights * part) for part in (share, 1.0 - share, p))
-        yield Curve(cuts.thresholds, *totals)
+    if proba.shape[1] == 2:
+        return [Curve.of(proba[:, 1], y, weights)]
+    return [Curve.of(p.copy(), y == k, weights) for k, p in enumerate(proba.T)]
 
 
 def ratio(part: Any, whole: Any) -> np.ndarray:
@@ -145,7 +126,7 @@ def ratio(part: Any, whole: Any) -> np.ndarray:
         return np.divide(part, whole)
 
 
-def _mean_over_outcomes(values: np.ndarray, y: np.ndarray, weights: Weights) -> float:
+def mean_over_outcomes(values: np.ndarray, y: np.ndarray, weights: Weights) -> float:
     """The mean of `values[row, what happened]`. What did not happen may be infinite."""
     weights = np.ones(len(y)) if weights is None else weights
     if values.shape[1] == 2:

@@ -1,22 +1,26 @@
 """Profile likelihood: refit with one coefficient held, for every term and both limits at once."""
 
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxlogit.core.arrays import Array
 from jaxlogit.core.derivatives import EXACT
+from jaxlogit.core.objective import Point
+from jaxlogit.core.rows import Rows
 from jaxlogit.engine import progress
+from jaxlogit.engine.batch import in_chunks
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.firth import Jeffreys
-from jaxlogit.engine.threads import check_abandoned, in_shares
 from jaxlogit.inference import layout
-from jaxlogit.inference.information import Information, identified, to_data
-from jaxlogit.inference.refits import Member, chunk_size, in_memory, padded, refit
+from jaxlogit.inference.information import Information, Withheld, identified, to_data
+from jaxlogit.inference.refits import AXIS, LEAST_ROWS, Shared, chunk_size, refit
 from jaxlogit.inference.table import critical_value, p_values
 from jaxlogit.solvers.loop import Code, Stopping
+from jaxlogit.solvers.quasi_newton import QuasiNewton
 
 _STOPPING = Stopping(1e-8, 1000)
 _FIRTH_STOPPING = Stopping(1e-6, 1000)  # far out, its log-determinant has no more digits
@@ -35,9 +39,10 @@ def profile(estimate: Estimate, level: float) -> tuple[dict[str, np.ndarray], li
     found = np.full((3, len(values)), np.nan)
     if wanted.any():
         places = np.flatnonzero(layout.listed(estimate))[wanted]
-        found[:, wanted] = _search(
-            _Profiles(estimate, places), values[wanted], critical_value(level)
-        )
+        with suppress(Withheld):
+            profiles = _Profiles(estimate, places)
+            found[0, wanted] = _statistics(profiles, values[wanted])
+            found[1:, wanted] = _limits(profiles, values[wanted], critical_value(level))
     failed = np.flatnonzero(wanted & np.isnan(found).any(axis=0))
     names = [layout.labels(estimate)["term"][j] for j in failed]
     notes = [f"A limit or test that the profile did not find is blank for {layout.listing(names)}."]
@@ -50,27 +55,25 @@ class _Profiles:
     """Fits in which one coefficient, in the data's units, is held away from its estimate."""
 
     def __init__(self, estimate: Estimate, places: np.ndarray) -> None:
-        self.firth, objective = estimate.problem.model.firth, estimate.objective
-        self.best = estimate.run.point
+        self.firth, self.best = estimate.problem.model.firth, estimate.run.point
         information = Information.of(estimate)
         terms = to_data(estimate, np.eye(self.best.theta.size)).T[places]
         pulls = terms @ information.inverse
         self.centres = terms @ self.best.theta.ravel()  # finite, where the estimates may not be
-        penalty = objective.penalty._replace(free=identified(estimate))
+        penalty = estimate.objective.penalty._replace(free=identified(estimate))
+        objective = replace(estimate.objective, penalty=penalty)
         if estimate.diverging.any():
             # Diverging terms must be free to follow, but have no curvature left to steer by.
-            objective = replace(objective, penalty=penalty)
             information = Information.at(objective, objective.evaluate(0 * self.best.theta, EXACT))
             diverges = estimate.diverging.ravel()[places] != 0
             pulls[diverges] = terms[diverges] @ information.inverse
         self.errors = np.sqrt((pulls * terms).sum(axis=1))
         self.paths = pulls / self.errors[:, None]  # how theta follows a move of one standard error
+        objective = replace(objective, rows=_padded(estimate))
         if self.firth:
-            self.best = Jeffreys(objective).evaluate(self.best.theta)
-        self.root = information.root
-        self.objective = replace(padded(in_memory(estimate)), penalty=penalty)
-        normals = terms @ self.root
-        self.normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+            self.best = Jeffreys(estimate.objective).evaluate(self.best.theta)
+        self.objective = Jeffreys(objective) if self.firth else objective
+        self.metric, self.terms = Shared(information.root), terms
         self.size = chunk_size(estimate, _MOST_MEMBERS)
 
     def fit(
@@ -80,21 +83,12 @@ class _Profiles:
         theta, count = self.best.theta, len(terms)
         stopping = _FIRTH_STOPPING if self.firth else _STOPPING
 
-        def run(firsts: Iterable[int]) -> dict[int, Any]:
-            results = {}
-            for first in firsts:
-                check_abandoned()
-                these = np.minimum(np.arange(first, first + self.size), count - 1)
-                starts = theta + moves[these].reshape(-1, *theta.shape)
-                members = Member(starts, self.normals[terms[these]])
-                results[first] = jax.device_get(
-                    refit(self.objective, self.root, members, stopping, self.firth, _DEPTH)[:2]
-                )
-            return results
+        def run(these: np.ndarray) -> tuple[Point, Array]:
+            starts = theta + moves[these].reshape(-1, *theta.shape)
+            held = self.terms[terms[these]].reshape(starts.shape)
+            return _held_fits(self.objective, self.metric, stopping, starts, held)
 
-        firsts = range(0, count, self.size)
-        results = {first: part for share in in_shares(run, firsts) for first, part in share.items()}
-        point, code = jax.tree.map(lambda *x: np.concatenate(x)[:count], *map(results.get, firsts))
+        point, code = in_chunks(run, count, self.size)
         deviance = 2 * self.best.weight * np.maximum(point.value - self.best.value, 0)
         return (
             (point.theta - theta).reshape(count, -1),
@@ -103,8 +97,39 @@ class _Profiles:
         )
 
 
-def _search(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarray:
-    """(3, terms): the statistics, and the limits by bracketed Newton steps on the root deviance."""
+@jax.jit
+def _held_fits(
+    objective: Any, metric: Shared, stopping: Stopping, starts: Array, terms: Array
+) -> tuple[Point, Array]:
+    """Each member's status, and its last point with the whole gradient: the profile's slope."""
+
+    def run(theta: Array, term: Array) -> tuple[Point, Array]:
+        def held(theta: Array) -> Point:
+            """Without the part of the gradient by which the metric would move term · theta."""
+            point, path = objective.evaluate(theta), metric.solve(term)
+            pull = (path * point.gradient).sum() / (path * term).sum()
+            return point._replace(gradient=point.gradient - pull * term)
+
+        state = refit(QuasiNewton(metric, _DEPTH), held, stopping, theta)
+        return objective.evaluate(state.point.theta), state.status
+
+    return jax.vmap(run, axis_name=AXIS)(starts, terms)
+
+
+def _padded(estimate: Estimate) -> Rows:
+    """With rows of no weight up to one of a few sizes, so that a new row count rarely compiles."""
+    rows, n = estimate.source.whole(), estimate.source.n_rows
+    extra = -n % max(2 ** (n.bit_length() - 3), LEAST_ROWS)
+
+    def extended(column: Array, mode: Any = "edge") -> np.ndarray:
+        return np.pad(np.asarray(column, float), [(0, extra)] + [(0, 0)] * (column.ndim - 1), mode)
+
+    rows = jax.tree.map(extended, rows)._replace(weight=extended(rows.weight, "constant"))
+    return jax.device_put(rows)
+
+
+def _limits(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarray:
+    """(2, terms), by bracketed Newton steps on the root deviance."""
     count = len(values)
     terms, sides = np.tile(np.arange(count), 2), np.repeat([-1.0, 1.0], count)
     paths = sides[:, None] * profiles.paths[terms]
@@ -137,8 +162,7 @@ def _search(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarra
         active = active[~is_near & (now < farthest[active])]
         if not len(active):
             break
-    bounds = profiles.centres + (sides * limits).reshape(2, -1) * profiles.errors
-    return np.vstack([_statistics(profiles, values), bounds])
+    return profiles.centres + (sides * limits).reshape(2, -1) * profiles.errors
 
 
 def _statistics(profiles: _Profiles, values: np.ndarray) -> np.ndarray:

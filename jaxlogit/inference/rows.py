@@ -1,9 +1,9 @@
-"""A finished fit's rows, read again: in batches that know their place, or without their columns."""
+"""A finished fit's rows, read again on the host."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,9 +15,7 @@ from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.frame import Frame
 from jaxlogit.engine.source import Source
 
-T = TypeVar("T")
-
-_CHUNK_ROWS, _CHUNK_CELLS = 2048, 2**17
+_CHUNK_CELLS = 2**13
 _WITNESS_ROWS = 32
 
 
@@ -38,22 +36,30 @@ def without_columns(source: Source) -> Source:
     return replace(source.afresh(), X=np.empty((source.X.shape[0], 0)), frame=Frame(np.zeros(0)))
 
 
-def total(source: Source, function: Callable[[Rows, slice], T], width: int = 1) -> T:
+def total(source: Source, function: Callable[[Rows, slice], Any], width: int = 1) -> Any:
     """`source.total`, for a function that also takes its batch's place in the Dataset."""
+    span = slice(0)
 
-    def numbered(start: int, stop: int) -> Any:
-        return np.arange(start, stop), *source.columns(start, stop)[1:]
+    def part(batch: Rows) -> Any:
+        nonlocal span
+        span = slice(span.stop, span.stop + len(batch.y))
+        return function(batch, span)
 
-    def part(batch: Rows) -> T:
-        start, stop = int(batch.y[0]), int(batch.y[-1]) + 1
-        return function(batch._replace(y=source.columns(start, stop)[0]), slice(start, stop))
-
-    return replace(source, columns=numbered).total(part, width)
+    return source.total(part, width)
 
 
 def copies(dataset: Dataset, weight: np.ndarray, span: slice = slice(None)) -> np.ndarray:
     """How many observations each row stands for: its count, or none if it has no weight."""
     return (weight > 0) * (1.0 if dataset.counts is None else dataset.counts[span])
+
+
+def observations(estimate: Estimate) -> float:
+    """The n of BIC and HC1."""
+
+    def part(batch: Rows, span: slice) -> float:
+        return copies(estimate.problem.dataset, batch.weight, span).sum()
+
+    return total(without_columns(estimate.source), part)
 
 
 def design(batch: Rows) -> np.ndarray:
@@ -63,12 +69,11 @@ def design(batch: Rows) -> np.ndarray:
 
 def each_row(function: Callable[..., Any], likelihood: Likelihood, *columns: np.ndarray) -> Any:
     """`function(likelihood, *row)`, with rows on the first axis. It compiles for one size only."""
-    n = len(columns[0])
-    size = min(_CHUNK_ROWS, max(_CHUNK_CELLS // columns[0][0].size, 1))
-    places = np.minimum(np.arange(-(-n // size) * size), n - 1)
+    n, size = len(columns[0]), max(_CHUNK_CELLS // likelihood.n_scores**2, 1)
+    whole = [np.concatenate([c, c[-1:].repeat(-n % size, 0)], dtype=float) for c in columns]
     parts = [
-        _mapped(function, likelihood, *(column[chunk].astype(float) for column in columns))
-        for chunk in places.reshape(-1, size)
+        _mapped(function, likelihood, *(column[start : start + size] for column in whole))
+        for start in range(0, n, size)
     ]
     return jax.tree.map(lambda *chunks: np.concatenate(chunks)[:n], *parts)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlogit.core.derivatives import EXACT
-from jaxlogit.core.objective import Objective, Penalty
+from jaxlogit.core.objective import Penalty
 from jaxlogit.core.rows import Rows
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.runs import run_on_host
@@ -26,19 +26,9 @@ def log_likelihood(estimate: Estimate) -> float:
 def statistics(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
     """The statistics, and why any of them are NaN."""
     problem, free = estimate.problem, identified(estimate)
-    dataset, n_classes = problem.dataset, len(problem.dataset.encoding.classes)
-
-    def tally(batch: Rows, span: slice) -> tuple[np.ndarray, float]:
-        if problem.likelihood.is_binary:
-            share = np.maximum(batch.y, 0)
-            sizes = np.array([batch.weight @ (1 - share), batch.weight @ share])
-        else:
-            sizes = np.bincount(batch.y, batch.weight, n_classes)
-        return sizes, rows.copies(dataset, batch.weight, span).sum()
-
-    sizes, n = rows.total(rows.without_columns(estimate.source), tally)
+    dataset, n = problem.dataset, rows.observations(estimate)
     constant, saturated = _grouped_terms(estimate)
-    loglik, null = estimate.loglik + constant, _null_loglik(estimate, sizes) + constant
+    loglik, null = estimate.loglik + constant, _null_loglik(estimate) + constant
     rank = int(free.sum())
     with np.errstate(all="ignore"):
         stats = {
@@ -90,18 +80,22 @@ def _grouped_terms(estimate: Estimate) -> tuple[float, float]:
     return float(constant), float(saturated)
 
 
-def _null_loglik(estimate: Estimate, sizes: np.ndarray) -> float:
+def _null_loglik(estimate: Estimate) -> float:
     """Of the model with only the offset, and the intercept if it has one."""
     problem, likelihood = estimate.problem, estimate.problem.likelihood
-    intercept = problem.dataset.encoding.intercept
+    intercept, source = problem.dataset.encoding.intercept, rows.without_columns(estimate.source)
+
+    def class_sizes(batch: Rows) -> np.ndarray:
+        if not likelihood.is_binary:
+            return np.bincount(batch.y, batch.weight, likelihood.n_scores)
+        share = np.maximum(batch.y, 0)
+        return np.array([batch.weight @ (1 - share), batch.weight @ share])
+
     if likelihood.is_logistic and problem.dataset.offset is None:
-        return float(
-            sizes @ np.log(sizes / sizes.sum() if intercept else sizes * 0 + 1 / len(sizes))
-        )
+        sizes = source.total(class_sizes)
+        return float(np.sum(sizes * np.log(sizes / sizes.sum() if intercept else 1 / len(sizes))))
     penalty = Penalty(np.zeros(1), None, np.full((1, 1), intercept))
-    objective: Objective = replace(
-        estimate.objective, rows=rows.without_columns(estimate.source), penalty=penalty
-    )
+    objective = replace(estimate.objective, rows=source, penalty=penalty)
     first = objective.evaluate(np.zeros((1, 1)), EXACT)
     run = run_on_host(Newton(), objective, Stopping(1e-8, 200), first)
     return float(-run.point.value * run.point.weight) if run.code == Code.CONVERGED else math.nan

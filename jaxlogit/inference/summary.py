@@ -9,16 +9,21 @@ import numpy as np
 
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.inference import layout
-from jaxlogit.inference.covariance import Errors
-from jaxlogit.inference.information import Withheld, confirmed, require_maximum, to_data
+from jaxlogit.inference.covariance import Errors, kind_of
+from jaxlogit.inference.information import to_data
+from jaxlogit.inference.profile import profile
 from jaxlogit.inference.statistics import NAMES, statistics
-from jaxlogit.inference.table import Table, critical_value, wald
+from jaxlogit.inference.table import Table, wald
 from jaxlogit.options import check_choice
 
 if TYPE_CHECKING:
     import pandas as pd
 
 LEVEL = 0.95
+_METHODS = {
+    "wald": "Wald tests and intervals",
+    "profile": "Likelihood-ratio tests and profile intervals",
+}
 _MOST_DEFAULT_PROFILE_WORK = 1e10  # rows times coefficients cubed
 
 
@@ -72,74 +77,50 @@ def summarise(
     in_memory: bool = True,
 ) -> Summary:
     """Call under `host_settings`."""
-    errors, notes = Errors.of(estimate, cov, cluster), layout.irregular_terms(estimate)
-    values, shown = layout.estimates(estimate), layout.listed(estimate).ravel()
-    critical_value(level)
+    summary, problem = bare_summary(estimate, level), estimate.problem
+    kind, values, notes = kind_of(estimate, cov, cluster), summary.columns["estimate"], []
     if method is None:
-        method = "profile" if estimate.problem.model.firth and errors.kind == "model" else "wald"
+        method = "profile" if problem.model.firth and kind == "model" else "wald"
         work = estimate.source.n_rows * len(values) ** 3
         if method == "profile" and (work > _MOST_DEFAULT_PROFILE_WORK or not in_memory):
             method = "wald"
             notes.append('For data this large, profiles need method="profile" and rows in memory.')
-    check_choice("method", method, ("wald", "profile"))
-    if method == "profile" and (cluster is not None or (cov and errors.kind != "model")):
-        raise ValueError(
-            'method="profile" rests on the likelihood alone. Leave out cov and cluster.'
-        )
-    try:
-        require_maximum(estimate)
-        if method == "profile" and estimate.problem.dataset.weights is not None:
-            raise Withheld(
-                'likelihood ratios do not hold under sampling weights (use method="wald")'
-            )
-        covariance = to_data(estimate, to_data(estimate, errors.covariance(estimate)).T)
-        variance = np.where(np.isfinite(values), abs(np.diagonal(covariance)[shown]), np.nan)
-        numbers, methods = (
-            wald(values, np.sqrt(variance), level),
-            f"Wald tests and intervals; {errors}",
-        )
-        notes += errors.notes
+    check_choice("method", method, tuple(_METHODS))
+    if method == "profile" and (cluster is not None or (cov and kind != "model")):
+        raise ValueError('method="profile" rests on the likelihood. Leave out cov and cluster.')
+    errors, numbers, methods = Errors.of(estimate, cov, cluster), {}, []
+    if method == "profile" and problem.dataset.weights is not None:
+        reason = 'likelihood ratios do not hold under sampling weights (use method="wald")'
+        errors = Errors.withheld(reason)
+    if errors.covariance is not None:
+        covariance = to_data(estimate, to_data(estimate, errors.covariance).T)
+        variance = abs(np.diagonal(covariance))[layout.listed(estimate).ravel()]
+        numbers = wald(values, np.where(np.isfinite(values), np.sqrt(variance), np.nan), level)
+        methods = [f"{_METHODS[method]}; {errors.name}"]
         if method == "profile":
-            from jaxlogit.inference.profile import profile
-
             found, failures = profile(estimate, level)
             numbers, notes = numbers | found, notes + failures
-            methods = f"Likelihood-ratio tests and profile intervals; {errors}"
-    except Withheld as reason:
-        confirmed(estimate)
-        numbers, methods = wald(values, values * np.nan, level), ""
-        notes.insert(0, f"Errors, tests and intervals are withheld: {reason}.")
     stats, reasons = statistics(estimate)
-    return _assembled(estimate, methods, numbers, level, notes + reasons, stats, method)
-
-
-def bare_summary(estimate: Estimate, loglik: float, reason: str) -> Summary:
-    """The estimates alone, which need no rows."""
-    values = layout.estimates(estimate)
-    stats = dict.fromkeys(NAMES, math.nan) | {"loglik": loglik, "n_rows": estimate.source.n_rows}
-    notes = [f"Only the estimates were kept. {reason}", *layout.irregular_terms(estimate)]
-    return _assembled(
-        estimate, "", wald(values, values * np.nan, LEVEL), LEVEL, notes, stats, "wald"
+    return replace(
+        summary,
+        heading=(*summary.heading, *methods),
+        columns={**summary.columns, **numbers},
+        notes=(*errors.notes, *summary.notes, *notes, *reasons),
+        stats=stats,
+        method=method,
     )
 
 
-def _assembled(
-    estimate: Estimate,
-    methods: str,
-    numbers: dict[str, np.ndarray],
-    level: float,
-    notes: list[str],
-    stats: dict[str, float],
-    method: str,
-) -> Summary:
-    likelihood = estimate.problem.likelihood
+def bare_summary(estimate: Estimate, level: float = LEVEL) -> Summary:
+    """The estimates alone, which need no rows."""
+    likelihood, values = estimate.problem.likelihood, layout.estimates(estimate)
     has_reference = likelihood.is_binary or estimate.problem.model.penalty == 0
     return Summary(
-        layout.heading(estimate, methods),
-        {**layout.labels(estimate), **numbers},
-        level,
-        tuple(notes),
-        stats,
-        method,
-        likelihood.is_logistic and has_reference,
+        heading=layout.heading(estimate),
+        columns={**layout.labels(estimate), **wald(values, values * np.nan, level)},
+        level=level,
+        notes=tuple(layout.irregular_terms(estimate)),
+        stats=dict.fromkeys(NAMES, math.nan),
+        method="wald",
+        is_log_odds=likelihood.is_logistic and has_reference,
     )

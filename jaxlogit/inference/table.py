@@ -3,7 +3,6 @@
 import html
 import math
 import textwrap
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -46,7 +45,7 @@ class Table:
     def _cells(self) -> tuple[list[list[str]], int]:
         """Columns of text with their titles, less those wholly withheld; and how many are names."""
         columns = [
-            [title, *(number(value, title) for value in values)]
+            [title, *(_number(value, title) for value in values)]
             if isinstance(values, np.ndarray)
             else [title, *map(printable, values)]
             for title, values in self._shown().items()
@@ -55,10 +54,17 @@ class Table:
         return columns[: names + 1] + [c for c in columns[names + 1 :] if any(c[1:])], names
 
     def __repr__(self) -> str:
+        from rich.cells import cell_len  # in a terminal, some characters take two cells
+
+        def padded(cells: list[str], left: bool) -> list[str]:
+            most = max(map(cell_len, cells))
+            align = str.ljust if left else str.rjust
+            return [align(cell, most - cell_len(cell) + len(cell)) for cell in cells]
+
         columns, names = self._cells()
-        padded = [_padded(column, left=j < names) for j, column in enumerate(columns)]
-        titles, *body = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
-        rule = "-" * _width(titles)
+        columns = [padded(column, left=j < names) for j, column in enumerate(columns)]
+        titles, *body = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+        rule = "-" * cell_len(titles)
         heading, footing = (
             [textwrap.fill(printable(line), _WIDTH, subsequent_indent="  ") for line in lines]
             for lines in (self.heading, self._footing())
@@ -66,18 +72,9 @@ class Table:
         return "\n".join([*heading, "", titles, rule, *body, rule, *footing])
 
     def _repr_html_(self) -> str:
-        columns, names = self._cells()
+        import pandas as pd
 
-        def row(cells: tuple[str, ...], tag: str) -> str:
-            sides = ["left"] * names + ["right"] * (len(cells) - names)
-            return "<tr>{}</tr>".format(
-                "".join(
-                    f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
-                    for side, cell in zip(sides, cells, strict=True)
-                )
-            )
-
-        titles, *body = zip(*columns, strict=True)
+        cells = pd.DataFrame({title: cells for title, *cells in self._cells()[0]})
         heading, footing = (
             "<br>".join(html.escape(printable(line)) for line in lines)
             for lines in (self.heading, self._footing())
@@ -85,9 +82,7 @@ class Table:
         # The classes keep a notebook from reading the dollars in a name as mathematics.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>'
-            f"<table><thead>{row(titles, 'th')}</thead>"
-            f"<tbody>{''.join(row(cells, 'td') for cells in body)}</tbody></table>"
-            f"<p>{footing}</p></div>"
+            f"{cells.to_html(index=False, border=0)}<p>{footing}</p></div>"
         )
 
 
@@ -95,14 +90,8 @@ def wald(estimate: np.ndarray, std_error: np.ndarray, level: float) -> dict[str,
     """The NUMBERS, from the normal distribution."""
     with np.errstate(all="ignore"):
         statistic, reach = estimate / std_error, critical_value(level) * std_error
-    numbers = (
-        estimate,
-        std_error,
-        statistic,
-        p_values(statistic),
-        estimate - reach,
-        estimate + reach,
-    )
+    limits = estimate - reach, estimate + reach
+    numbers = estimate, std_error, statistic, p_values(statistic), *limits
     return dict(zip(NUMBERS, numbers, strict=True))
 
 
@@ -119,7 +108,7 @@ def critical_value(level: float) -> float:
     return -NormalDist().inv_cdf((1 - float(level)) / 2)
 
 
-def number(value: float, name: str = "") -> str:
+def _number(value: float, name: str) -> str:
     """Empty for NaN."""
     if math.isnan(value):
         return ""
@@ -132,14 +121,3 @@ def number(value: float, name: str = "") -> str:
     if 1e-4 <= abs(value) < 0.01:
         return f"{value:.6f}"
     return f"{value:.4f}" if 0.01 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
-
-
-def _padded(cells: list[str], left: bool) -> list[str]:
-    most = max(map(_width, cells))
-    gaps = [" " * (most - _width(cell)) for cell in cells]
-    return [cell + gap if left else gap + cell for cell, gap in zip(cells, gaps, strict=True)]
-
-
-def _width(text: str) -> int:
-    """In a terminal, where some characters take two cells."""
-    return len(text) + sum(unicodedata.east_asian_width(c) in "WF" for c in text)

@@ -1,28 +1,15 @@
 """Thresholds for a required precision or recall that hold on new data, or for given costs."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betainc, betaincinv
 
-from jaxlogit.inference.metrics import Cuts, ratio
+from jaxlogit.inference.metrics import Curve, ratio
 
 _START_SPACING = math.sqrt(2)
-
-
-class Sums(NamedTuple):
-    """Some rows' total weight and total squared weight, at each threshold."""
-
-    weight: np.ndarray
-    squares: np.ndarray
-
-    def rest(self) -> "Sums":
-        return Sums(self.weight[-1] - self.weight, self.squares[-1] - self.squares)
-
-    def at(self, index: Any) -> "Sums":
-        return Sums(self.weight[index], self.squares[index])
+_LEAST_WEIGHT = 1e-150  # whose square is not yet 0
 
 
 class Share(NamedTuple):
@@ -32,21 +19,21 @@ class Share(NamedTuple):
     matched to a gamma variable, and the row that those bounds add is the heaviest possible.
     """
 
-    good: Sums
-    bad: Sums
+    good: np.ndarray  # (2, thresholds): the total weight, and the total squared weight
+    bad: np.ndarray
     heaviest_good: float
     heaviest_bad: float
 
     @property
     def observed(self) -> np.ndarray:
-        return ratio(self.good.weight, self.good.weight + self.bad.weight)
+        return ratio(self.good[0], self.good[0] + self.bad[0])
 
     def at(self, index: Any) -> "Share":
-        return self._replace(good=self.good.at(index), bad=self.bad.at(index))
+        return self._replace(good=self.good[:, index], bad=self.bad[:, index])
 
     def p_values(self, required: float) -> np.ndarray:
         """For the hypothesis that the true share is below `required`."""
-        p_values, hopeful = np.ones(len(self.good.weight)), self.observed >= required
+        p_values, hopeful = np.ones(len(self.good[0])), self.observed >= required
         good, bad, odds = self.at(hopeful)._beta()
         p_values[hopeful] = betainc(good, bad, required / (required + (1 - required) * odds))
         return p_values
@@ -57,7 +44,7 @@ class Share(NamedTuple):
         return self._lower(tail), 1 - opposite._lower(tail)
 
     def _lower(self, tail: float) -> float:
-        if self.good.weight <= 0:
+        if self.good[0] <= 0:
             return 0.0
         good, bad, odds = self._beta()
         share = betaincinv(good, bad, tail)
@@ -65,13 +52,12 @@ class Share(NamedTuple):
 
     def _beta(self) -> tuple[Any, Any, Any]:
         """The effective numbers of good and bad rows, and the ratio of their typical weights."""
-        bad = Sums(self.bad.weight + self.heaviest_bad, self.bad.squares + self.heaviest_bad**2)
-        good_unit, bad_unit = self.good.squares / self.good.weight, bad.squares / bad.weight
-        return self.good.weight / good_unit, bad.weight / bad_unit, good_unit / bad_unit
+        good, bad = self.good[0], self.bad[0] + self.heaviest_bad
+        good_unit, bad_unit = self.good[1] / good, (self.bad[1] + self.heaviest_bad**2) / bad
+        return good / good_unit, bad / bad_unit, good_unit / bad_unit
 
 
-@dataclass(frozen=True)
-class Choices:
+class Choices(NamedTuple):
     """What each threshold does on held-out rows, from one that flags no row downwards."""
 
     thresholds: np.ndarray
@@ -81,32 +67,22 @@ class Choices:
     expected_positives: float
 
     @classmethod
-    def of(
-        cls,
-        p: np.ndarray,
-        y: np.ndarray,
-        counts: np.ndarray | None = None,
-        weights: np.ndarray | None = None,
-    ) -> "Choices":
+    def of(cls, p: np.ndarray, y: np.ndarray, counts: Any = 1, weights: Any = 1) -> "Choices":
         """`y` is the share of positives in a row, and `counts` how many observations it holds."""
-        counts = np.ones(len(p)) if counts is None else counts
-        weights = np.ones(len(p)) if weights is None else weights
-        used = counts * weights > 0
-        p, y, counts, weights = p[used], y[used], counts[used], weights[used] / weights[used].max()
-        cuts = Cuts.of(p)
-
-        def side(share: np.ndarray) -> tuple[Sums, float]:
-            totals = (cuts.total(counts * share * weights**power) for power in (1, 2))
-            heaviest = float(weights[share > 0].max(initial=0)) or 1.0
-            return Sums(*(np.append(0, total) for total in totals)), heaviest
-
-        (hits, heaviest_positive), (alarms, heaviest_negative) = side(y), side(1.0 - y)
+        weights = np.broadcast_to((counts > 0) * weights, p.shape)
+        weights = np.where(weights > 0, np.maximum(weights / weights.max(), _LEAST_WEIGHT), 0)
+        curve = squared = Curve.of(p, y, counts * weights)
+        if ((weights > 0) & (weights < 1)).any():
+            squared = Curve.of(p, y, counts * weights**2)
+        hits = np.pad([curve.hits, squared.hits], ((0, 0), (1, 0)))
+        alarms = np.pad([curve.false_alarms, squared.false_alarms], ((0, 0), (1, 0)))
+        positive, negative = (float((weights * side).max()) or 1.0 for side in (y > 0, y < 1))
         return cls(
-            thresholds=np.append(1, cuts.thresholds),
-            precision=Share(hits, alarms, heaviest_positive, heaviest_negative),
-            recall=Share(hits, hits.rest(), heaviest_positive, heaviest_positive),
-            reachable=len(cuts.thresholds) + int(p.min() > 0),
-            expected_positives=float(np.sum(counts * weights * p)),
+            thresholds=np.append(1, curve.thresholds),
+            precision=Share(hits, alarms, positive, negative),
+            recall=Share(hits, hits[:, -1:] - hits, positive, positive),
+            reachable=len(curve.thresholds) + int(p[weights > 0].min() > 0),
+            expected_positives=float(curve.expected_hits[-1]),
         )
 
     def for_recall(self, required: float, confidence: float | None) -> int | None:
@@ -125,7 +101,7 @@ class Choices:
             passed = self._certify_precision(required, 1 - confidence)
         if not passed[: self.reachable].any():
             return None
-        return int((passed * self.recall.good.weight)[: self.reachable].argmax())
+        return int((passed * self.recall.good[0])[: self.reachable].argmax())
 
     def for_costs(self, false_positive: float, false_negative: float) -> int:
         """The cheapest threshold. A tie goes to the one that calibration would suggest."""
@@ -135,7 +111,7 @@ class Choices:
         return int(cheapest[np.abs(self.thresholds[cheapest] - calibrated).argmin()])
 
     def mean_cost(self, false_positive: float, false_negative: float) -> np.ndarray:
-        alarms, misses = self.precision.bad.weight, self.recall.bad.weight
+        alarms, misses = self.precision.bad[0], self.recall.bad[0]
         return (false_positive * alarms + false_negative * misses) / (alarms[-1] + misses[0])
 
     def _certify_precision(self, required: float, risk: float) -> np.ndarray:
@@ -146,7 +122,7 @@ class Choices:
         sequence that reaches the next start hands its share on (the fallback procedure).
         """
         p_values = self.precision.p_values(required)
-        flagged = self.precision.good.weight + self.precision.bad.weight
+        flagged = self.precision.good[0] + self.precision.bad[0]
         most = min(flagged[-1], self.expected_positives / required)  # a later start has no hope
         starts = np.searchsorted(flagged, _start_sizes(required, risk, most))
         passed, level = np.zeros(len(flagged), bool), 0.0

@@ -1,5 +1,6 @@
 """`fit` as a scikit-learn estimator."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxlogit.engine.predict import scores_of
 from jaxlogit.models.fit import fit
 
 
+@dataclass(eq=False, repr=False)
 class LogitClassifier(ClassifierMixin, BaseEstimator):
     """Logistic regression for scikit-learn's pipelines and searches.
 
@@ -21,36 +23,20 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     >>> GridSearchCV(jl.LogitClassifier(), {"penalty": [1e-3, 1e-2]}).fit(X, y)
     """
 
-    def __init__(
-        self,
-        penalty: float = 0.0,
-        *,
-        l1_ratio: float = 0.0,
-        penalty_factor: Any = None,
-        standardize: bool = True,
-        intercept: bool = True,
-        firth: bool = False,
-        likelihood: Any = None,
-        solver: Any = "auto",
-        learning_rate: float | None = None,
-        tol: float | None = None,
-        max_steps: int | None = None,
-        batch_size: int | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.penalty = penalty
-        self.l1_ratio = l1_ratio
-        self.penalty_factor = penalty_factor
-        self.standardize = standardize
-        self.intercept = intercept
-        self.firth = firth
-        self.likelihood = likelihood
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.tol = tol
-        self.max_steps = max_steps
-        self.batch_size = batch_size
-        self.seed = seed
+    penalty: float = 0.0
+    _: KW_ONLY
+    l1_ratio: float = 0.0
+    penalty_factor: Any = None
+    standardize: bool = True
+    intercept: bool = True
+    firth: bool = False
+    likelihood: Any = None
+    solver: Any = "auto"
+    learning_rate: float | None = None
+    tol: float | None = None
+    max_steps: int | None = None
+    batch_size: int | None = None
+    seed: int = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogitClassifier":
         X = self._checked(X, reset=True)

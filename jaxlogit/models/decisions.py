@@ -4,121 +4,105 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxlogit.core.model import Likelihood
 from jaxlogit.data.dataset import Dataset, Design
-from jaxlogit.data.encoding import Encoding
 from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.predict import scores_of
 from jaxlogit.errors import DataError
 from jaxlogit.inference import metrics
+from jaxlogit.inference.rows import each_row
 from jaxlogit.models.judged import Evaluation, Threshold
 from jaxlogit.options import check_number
 
-Costs = Sequence[float] | Mapping[str, float]
+if TYPE_CHECKING:
+    from jaxlogit.models.result import Fit
 
 
-class Decisions:
-    """The methods of a Fit that need held-out rows."""
+def evaluate(
+    fit: "Fit",
+    data: Any,
+    target: Any = None,
+    *,
+    threshold: float = 0.5,
+    bins: int = 10,
+    **rows: Any,
+) -> Evaluation:
+    """Log loss, accuracy, AUC, Brier score and calibration on labelled rows.
 
-    if TYPE_CHECKING:
-        encoding: Encoding
-        likelihood: Likelihood
-        theta: np.ndarray
+    A table brings its own labels; an array takes them as `target`. `counts`, `weights`, `trials`
+    and `offset` default to the columns that the fit used. `threshold` is for the accuracy, and
+    `bins` for the calibration.
 
-        def design_proba(self, design: Design) -> np.ndarray: ...
+    >>> print(fit.evaluate(X_test, y_test))
+    """
+    check_number("threshold", threshold, most=1)
+    check_number("bins", bins, least=1, whole=True)
+    if threshold != 0.5:
+        require_two_classes(fit)
+    held, proba = _held_out(fit, data, target, rows)
+    weights = _product(held, "counts", "weights", "trials")
+    log_loss = metrics.log_loss(proba, held.y, weights)
+    if math.isinf(log_loss):  # a probability underflowed, but its logarithm need not
+        scores = scores_of(held.X, fit.theta, held.offset)
+        with host_settings():
+            log_proba = each_row(Likelihood.log_probabilities, fit.likelihood, scores)
+        log_loss = metrics.mean_over_outcomes(-log_proba, held.y, weights)
+    names = [fit.positive] if fit.likelihood.is_binary else fit.classes.tolist()
+    curves = metrics.curves(proba, held.y, weights)
+    return Evaluation(
+        log_loss=log_loss,
+        accuracy=metrics.accuracy(proba, held.y, weights, threshold),
+        auc=metrics.mean_auc(curves),
+        brier=metrics.brier(proba, held.y, weights),
+        n_rows=int(_product(held, "counts").sum()),
+        n_dropped=held.n_dropped,
+        curves=dict(zip(names, curves, strict=True)),
+        bins=bins,
+    )
 
-    def evaluate(
-        self,
-        data: Any,
-        target: Any = None,
-        *,
-        threshold: float = 0.5,
-        bins: int = 10,
-        **row_columns: Any,
-    ) -> Evaluation:
-        """Log loss, accuracy, AUC, Brier score and calibration on labelled rows.
 
-        A table brings its own labels; an array takes them as `target`. `counts`, `weights`,
-        `trials` and `offset` default to the columns that the fit used. `threshold` is for the
-        accuracy, and `bins` for the calibration.
+def threshold(
+    fit: "Fit",
+    data: Any,
+    target: Any = None,
+    *,
+    precision: float | None = None,
+    recall: float | None = None,
+    costs: Sequence[float] | Mapping[str, float] | None = None,
+    confidence: float | None = 0.95,
+    **rows: Any,
+) -> Threshold:
+    """A threshold for `predict`, chosen on labelled rows that the fit has not seen.
 
-        >>> print(fit.evaluate(X_test, y_test))
-        """
-        check_number("threshold", threshold, most=1)
-        check_number("bins", bins, least=1, whole=True)
-        if threshold != 0.5:
-            self._require_two_classes()
-        rows, proba = self._held_out(data, target, row_columns)
-        weights = _product(rows.counts, rows.weights, rows.trials)
-        log_loss = metrics.log_loss(proba, rows.y, weights)
-        if math.isinf(log_loss):  # a probability underflowed, but its logarithm need not
-            scores = scores_of(rows.X, self.theta, rows.offset)
-            with host_settings():
-                log_proba = np.asarray(jax.vmap(self.likelihood.log_probabilities)(scores))
-            log_loss = metrics.cross_entropy(log_proba, rows.y, weights)
-        encoding = self.encoding
-        names = encoding.classes.tolist() if encoding.positive is None else [encoding.positive]
-        curves = list(metrics.curves(proba, rows.y, weights))
-        return Evaluation(
-            log_loss=log_loss,
-            accuracy=metrics.accuracy(proba, rows.y, weights, threshold),
-            auc=metrics.mean_auc(curves),
-            brier=metrics.brier(proba, rows.y, weights),
-            n_rows=len(rows.y) if rows.counts is None else int(rows.counts.sum()),
-            n_dropped=rows.n_dropped,
-            curves=dict(zip(names, curves, strict=True)),
-            bins=bins,
+    Give one of `precision`, `recall` and `costs`. A precision or recall is met on new data with
+    probability `confidence`, or the result says that no threshold attains it; with
+    `confidence=None` it is only met on these rows. `costs` are those of a false positive and of a
+    false negative.
+
+    >>> chosen = fit.threshold(X_held, y_held, precision=0.9)
+    >>> if chosen.attained:
+    ...     fit.predict(X_new, chosen.threshold)
+    """
+    from jaxlogit.inference.threshold import Choices
+
+    goal, required = check_goal(precision, recall, costs, confidence)
+    require_two_classes(fit)
+    held, proba = _held_out(fit, data, target, rows)
+    counts, weights = _product(held, "counts", "trials"), _product(held, "weights")
+    choices = Choices.of(proba[:, 1], held.y, counts, weights)
+    if not 0 < choices.precision.observed[-1] < 1:
+        raise DataError("These rows have only one class. A threshold needs rows of both.")
+    return Threshold.choose(choices, goal, required, confidence, fit.positive)
+
+
+def require_two_classes(fit: "Fit") -> None:
+    if not fit.likelihood.is_binary:
+        raise ValueError(
+            f"A threshold is for two classes, and this model has {len(fit.classes)}. "
+            "Leave it out, or fit one class against the rest."
         )
-
-    def threshold(
-        self,
-        data: Any,
-        target: Any = None,
-        *,
-        precision: float | None = None,
-        recall: float | None = None,
-        costs: Costs | None = None,
-        confidence: float | None = 0.95,
-        **row_columns: Any,
-    ) -> Threshold:
-        """A threshold for `predict`, chosen on labelled rows that the fit has not seen.
-
-        Give one of `precision`, `recall` and `costs`. A precision or recall is met on new data
-        with probability `confidence`, or the result says that no threshold attains it; with
-        `confidence=None` it is only met on these rows. `costs` are those of a false positive
-        and of a false negative.
-
-        >>> chosen = fit.threshold(X_held, y_held, precision=0.9)
-        >>> if chosen.attained:
-        ...     fit.predict(X_new, chosen.threshold)
-        """
-        from jaxlogit.inference.threshold import Choices
-
-        goal, required = check_goal(precision, recall, costs, confidence)
-        self._require_two_classes()
-        rows, proba = self._held_out(data, target, row_columns)
-        choices = Choices.of(proba[:, 1], rows.y, _product(rows.counts, rows.trials), rows.weights)
-        if not (choices.precision.good.weight[-1] and choices.precision.bad.weight[-1]):
-            raise DataError("These rows have only one class. A threshold needs rows of both.")
-        return Threshold.choose(choices, goal, required, confidence, self.encoding.positive)
-
-    def _held_out(self, data: Any, target: Any, row_columns: Any) -> tuple[Dataset, np.ndarray]:
-        """The rows and their probabilities, with a binary model's positive class last."""
-        rows = self.encoding.labelled(data, target, **row_columns)
-        proba = self.design_proba(Design(rows.X, rows.offset))
-        positive = self.encoding.positive
-        is_first = positive is not None and positive == self.encoding.classes[0]
-        return rows, proba[:, ::-1] if is_first else proba
-
-    def _require_two_classes(self) -> None:
-        if len(classes := self.encoding.classes) > 2:
-            raise ValueError(
-                f"A threshold is for two classes, and this model has {len(classes)}. "
-                "Fit one class against the rest."
-            )
 
 
 def check_goal(precision: Any, recall: Any, costs: Any, confidence: Any) -> tuple[str, Any]:
@@ -147,6 +131,13 @@ def check_goal(precision: Any, recall: Any, costs: Any, confidence: Any) -> tupl
     return "costs", tuple(map(float, costs))
 
 
-def _product(*columns: np.ndarray | None) -> np.ndarray | None:
-    given = [column for column in columns if column is not None]
-    return np.prod(given, axis=0) if given else None
+def _held_out(fit: "Fit", data: Any, target: Any, rows: Any) -> tuple[Dataset, np.ndarray]:
+    """The rows and their probabilities, with a binary model's positive class last."""
+    held = fit.encoding.labelled(data, target, **rows)
+    proba = fit.design_proba(Design(held.X, held.offset))
+    return held, proba[:, ::-1] if fit.positive == fit.classes[0] else proba
+
+
+def _product(held: Dataset, *roles: str) -> np.ndarray:
+    given = (column for role in roles if (column := getattr(held, role)) is not None)
+    return math.prod(given, start=np.ones(len(held.y)))

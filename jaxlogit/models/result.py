@@ -26,7 +26,7 @@ from jaxlogit.inference.margins import margins
 from jaxlogit.inference.statistics import log_likelihood
 from jaxlogit.inference.summary import LEVEL, Summary, bare_summary, summarise
 from jaxlogit.inference.table import Table
-from jaxlogit.models.decisions import Decisions
+from jaxlogit.models import decisions
 from jaxlogit.options import ModelOptions, check_number
 from jaxlogit.solvers.loop import Trace
 from jaxlogit.solvers.method import split_theta
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Decisions):
+class Fit:
     """A fitted model. It is immutable, and its numbers are in the data's own units."""
 
     encoding: Encoding
@@ -125,19 +125,23 @@ class Fit(Decisions):
             proba = probabilities(self.likelihood, scores)
         if design.complete is not None:
             proba[~design.complete] = np.nan
-        return proba[:, ::-1] if self._positive_index == 0 else proba
+        return proba[:, ::-1] if self.positive == self.encoding.classes[0] else proba
 
     def decide(self, proba: np.ndarray, threshold: float = 0.5) -> np.ndarray:
         """The labels for these probabilities. A row of NaN gets None."""
         check_number("threshold", threshold, most=1)
-        if (positive := self._positive_index) is not None:
+        if threshold != 0.5:
+            decisions.require_two_classes(self)
+        if self.likelihood.is_binary:
+            positive = int(self.encoding.classes[1] == self.positive)
             chosen = np.where(proba[:, positive] > threshold, positive, 1 - positive)
-        elif threshold != 0.5:
-            raise ValueError("threshold is for two classes. With more, the likeliest is predicted.")
         else:
             chosen = proba.argmax(axis=1)
         labels, unknown = self.encoding.classes[chosen], np.isnan(proba[:, 0])
         return np.where(unknown, np.array(None), labels) if unknown.any() else labels
+
+    evaluate = decisions.evaluate
+    threshold = decisions.threshold
 
     def summary(
         self,
@@ -191,7 +195,7 @@ class Fit(Decisions):
         """Write the model and its default summary as JSON, for `jl.load`. No rows are saved."""
         from jaxlogit.models.saving import save
 
-        save(self, self.without_rows().summary(), path)
+        save(self.without_rows(), path)
 
     def without_rows(self, in_memory: bool = True) -> "Fit":
         """This model with its default summary, and no reference to the training rows."""
@@ -201,7 +205,9 @@ class Fit(Decisions):
                 with self._rows("summary") as estimate:
                     summary = summarise(estimate, in_memory=in_memory)
             except DataError as error:
-                summary = bare_summary(self._estimate, self.loglik, str(error))
+                bare, note = bare_summary(self._estimate), f"Only the estimates were kept. {error}"
+                stats = {**bare.stats, "loglik": self.loglik, "n_rows": self.n_rows}
+                summary = replace(bare, notes=(note, *bare.notes), stats=stats)
         return replace(self, _estimate=None, _witness=b"", _summary=summary)
 
     @contextmanager
@@ -227,10 +233,6 @@ class Fit(Decisions):
         return self  # it is immutable, and a copy by way of its state would lose the rows
 
     __copy__ = __deepcopy__
-
-    @property
-    def _positive_index(self) -> int | None:
-        return int(self.encoding.classes[1] == self.positive) if self.likelihood.is_binary else None
 
     def __repr__(self) -> str:
         dropped = f" ({self.n_dropped:,} dropped)" if self.n_dropped else ""

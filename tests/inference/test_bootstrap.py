@@ -29,6 +29,14 @@ def test_a_replicate_is_the_fit_of_its_resample(sample, keywords):
     close(boot.intercept, [fit.intercept for fit in fits], atol=1e-3)
 
 
+def test_nearly_collinear_columns_give_the_replicates_of_the_same_model():
+    X, y = binary(n=200)
+    mixing = np.eye(4)
+    mixing[:2, 1] = 1, 1e-4
+    plain, mixed = (jl.fit(each, y).bootstrap(8).coef for each in (X, X @ mixing))
+    close(mixed @ mixing.T, plain, atol=1e-5)
+
+
 def test_errors_approach_the_sandwich_for_rows_and_for_clusters():
     X, y = binary(n=200)
     fit, cluster = jl.fit(X, y), np.arange(200) // 2

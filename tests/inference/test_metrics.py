@@ -39,7 +39,7 @@ def test_weighted_metrics_match_scikit_learn(n_classes):
 def test_calibration_bins_match_scikit_learn():
     proba, y, _ = sample(2, tied=False)
     observed, predicted = calibration_curve(y, proba[:, 1], n_bins=10, strategy="quantile")
-    found = next(metrics.curves(proba, y)).calibration(10)
+    found = metrics.curves(proba, y)[0].calibration(10)
     np.testing.assert_allclose(found, [predicted, observed, np.full(10, 0.1)], atol=1e-12)
 
 

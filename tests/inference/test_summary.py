@@ -54,6 +54,19 @@ def test_multinomial_hc3_is_the_one_step_jackknife():
     close(errors(fit, cov="hc3"), np.linalg.norm(moves, axis=0), 1e-7)
 
 
+def test_hc2_and_hc3_hold_at_low_and_high_leverages():
+    X, y = binary()
+    fit, Z = jl.fit(X, y), with_ones(X)
+    p = fit.predict_proba(X)[:, 1]
+    bread = np.linalg.inv(Z.T * p * (1 - p) @ Z)
+    h = p * (1 - p) * (Z @ bread * Z).sum(axis=1)
+    assert h.min() < 0.02 < h.max()
+    for cov, power in {"hc2": 0.5, "hc3": 1}.items():
+        close(
+            errors(fit, cov=cov), np.linalg.norm(bread @ Z.T * (y - p) / (1 - h) ** power, axis=1)
+        )
+
+
 def test_a_researchers_likelihood_gets_everything():
     X, y = binary()
     fit, model = jl.fit(X, y, likelihood=probit), sm.Probit(y, with_ones(X))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.core.arrays import Array
@@ -103,15 +104,21 @@ def _held_fits(
 ) -> tuple[Point, Array]:
     """Each member's status, and its last point with the whole gradient: the profile's slope."""
 
-    def run(theta: Array, term: Array) -> tuple[Point, Array]:
-        def held(theta: Array) -> Point:
-            """Without the part of the gradient by which the metric would move term · theta."""
-            point, path = objective.evaluate(theta), metric.solve(term)
-            pull = (path * point.gradient).sum() / (path * term).sum()
-            return point._replace(gradient=point.gradient - pull * term)
+    def run(start: Array, term: Array) -> tuple[Point, Array]:
+        path = metric.solve(term) / jnp.vdot(metric.solve(term), term)
 
-        state = refit(QuasiNewton(metric, _DEPTH), held, stopping, theta)
-        return objective.evaluate(state.point.theta), state.status
+        def evaluate(theta: Array) -> Point:
+            """With the term put back, since long steps on a flat objective magnify rounding."""
+            return objective.evaluate(theta - path * jnp.vdot(term, theta - start))
+
+        def held(theta: Array) -> Point:
+            """Without the part of the gradient by which the metric would move the term."""
+            point = evaluate(theta)
+            gradient = point.gradient - term * jnp.vdot(path, point.gradient)
+            return point._replace(gradient=gradient)
+
+        state = refit(QuasiNewton(metric, _DEPTH), held, stopping, start)
+        return evaluate(state.point.theta), state.status
 
     return jax.vmap(run, axis_name=AXIS)(starts, terms)
 

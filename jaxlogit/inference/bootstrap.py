@@ -15,6 +15,7 @@ from jaxlogit.engine.batch import in_chunks
 from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.existence import proves_regular, unpenalised
 from jaxlogit.engine.firth import Jeffreys
+from jaxlogit.engine.window import aligned
 from jaxlogit.errors import warn
 from jaxlogit.inference import layout, rows
 from jaxlogit.inference.covariance import cluster_codes
@@ -140,16 +141,15 @@ class _Sampler:
         return f"{self.count:,} {'rows' if self.clusters is None else 'clusters'}"
 
     def draw(self, generator: np.random.Generator, members: int) -> np.ndarray:
-        n = len(self.sizes)
+        times = aligned(members * len(self.sizes), np.float64).reshape(members, -1)
         if self.owners is None:
-            times = generator.multinomial(self.count, self.sizes / self.sizes.sum(), members)
+            times[:] = generator.multinomial(self.count, self.sizes / self.sizes.sum(), members)
         else:
             picks = generator.integers(self.count, size=(members, self.count))
-            picks = picks if (self.sizes == 1).all() else self.owners[picks]
-            picks += n * np.arange(members)[:, None]
-            times = np.bincount(picks.ravel(), minlength=members * n).reshape(members, n)
+            for member, own in enumerate(picks if (self.sizes == 1).all() else self.owners[picks]):
+                times[member] = np.bincount(own, minlength=len(self.sizes))
         times = times if self.clusters is None else times[:, self.clusters]
-        return times.astype(float) if self.weight is None else times * self.weight
+        return times if self.weight is None else times * self.weight
 
 
 def _replicates(
@@ -159,7 +159,7 @@ def _replicates(
     objective = replace(estimate.objective, rows=estimate.source.whole())
     shared = jax.device_put((objective, Shared(information.root), estimate.run.point))
     n, firth = estimate.source.n_rows, estimate.problem.model.firth
-    size = chunk_size(estimate, _MOST_MEMBERS, 4 * n)
+    size = chunk_size(estimate, _MOST_MEMBERS, 3 * n)
     # The proof holds on any subset of the rows, so a few are tried first.
     stride = n // (_PROOF_ROWS_PER_COEFFICIENT * estimate.run.point.theta.size)
     needs_proof = not firth and unpenalised(objective.penalty).any()

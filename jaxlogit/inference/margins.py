@@ -182,7 +182,7 @@ def _summed(
     jacobian = np.tensordot(by_scores, rows.design(batch), (0, 0))
     jacobian += by_moves.transpose(1, 2, 0) @ moves.transpose(1, 0, 2)
     jacobian = jacobian.reshape(m, -1, *theta.shape)
-    return _Sums(effects.sum(axis=0), jacobian, (abs(changes) > 0).any(axis=0))
+    return _Sums(effects.sum(axis=0), jacobian, (abs(changes) > 0).max(axis=0))
 
 
 def _with_jacobians(effect: Callable) -> Callable:

@@ -47,4 +47,5 @@ def chunk_size(estimate: Estimate, most: int, cells_per_member: int = 0) -> int:
     n_rows = min(max(estimate.source.n_rows, LEAST_ROWS), block_rows(p - 1))
     cells = n_rows * n_scores * (2 * p if estimate.problem.model.firth else 8)
     cells += 4 * p**2 if estimate.problem.model.firth else 0
-    return int(np.clip(_CHUNK_CELLS // (cells + cells_per_member), 1, most))
+    room = max(_CHUNK_CELLS, estimate.source.n_rows * p)  # or large data would share few passes
+    return int(np.clip(room // (cells + cells_per_member), 1, most))

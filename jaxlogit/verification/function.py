@@ -84,23 +84,25 @@ class FlatFunction:
     def _derivatives(self) -> tuple[Callable, Callable]:
         """`along` for one direction, and the Hessian's rows for several."""
 
-        def both(x: Any, data: list) -> tuple:
-            try:
-                return jax.value_and_grad(self._call)(x, data)
-            except ValueError:  # a while_loop has forward mode only
-                return self._call(x, data), jax.jacfwd(self._call)(x, data)
-
         def along(x: Any, direction: Any, data: list) -> tuple:
-            (value, gradient), (_, curvature) = jax.jvp(lambda x: both(x, data), (x,), (direction,))
+            def both(x: Any) -> tuple:
+                return self._call(x, data), slope(x, data)
+
+            (value, gradient), (_, curvature) = jax.jvp(both, (x,), (direction,))
             return value, gradient, curvature
 
+        slope = jax.grad(self._call)
         rows = jax.vmap(lambda *args: along(*args)[2], (None, 0, None))
         try:
             closure = jax.make_jaxpr(self._call)(self.given, self._data).consts
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
             # It branches on its arguments in Python, and runs uncompiled, if it runs at all.
-            both(self.given, self._data)
+            slope(self.given, self._data)
             return along, rows
+        try:
+            jax.eval_shape(slope, self.given, self._data)
+        except ValueError:  # a while_loop has forward mode only
+            slope = jax.jacfwd(self._call)
         self.arrays += [_widen(each) for each in closure if np.ndim(each) == 2]
         return jax.jit(along), jax.jit(rows)
 

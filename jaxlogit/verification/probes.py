@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class Ruler:
         matrices.sort(key=np.size, reverse=True)
         pairs = [(X, at) for X in matrices for at in layouts if at.shape[1:] == X.shape[1:]]
         self.design: np.ndarray | None
+        self._places: Any
         self.design, self._places = pairs[0] if pairs else (None, places)
         self.noun = "a score" if pairs else "an entry of w"
         self.units = np.ones(size)

@@ -1,5 +1,6 @@
 """Where to compare: the given point, zero, random points and large scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,11 +73,19 @@ class Ruler:
         x = rng.normal(size=len(self.units)) * self.units
         return x / self.score(x)
 
-    def ray(self, x: np.ndarray) -> np.ndarray:
-        """The point without the entries that the design matrix does not multiply."""
-        kept = np.zeros_like(x)
-        kept[self._places] = x[self._places]
-        return x if self.design is None else kept
+    def onset(self, fails: Callable[[np.ndarray], bool], x: np.ndarray) -> np.ndarray:
+        """The smallest failing multiple of x or of -x, as exp overflows on one side."""
+
+        def bisect(end: np.ndarray) -> np.ndarray:
+            low, high = 1e-12, 1.0
+            for _ in range(22):
+                middle = np.sqrt(low * high)
+                low, high = (low, middle) if fails(middle * end) else (middle, high)
+            return high * end
+
+        # Entries that the design matrix does not multiply would blur the score.
+        ray = x if self.design is None else x * np.isin(np.arange(len(x)), self._places)
+        return min(map(bisect, [end for end in (ray, -ray) if fails(end)] or [x]), key=self.score)
 
 
 def choose_probes(function: FlatFunction, ruler: Ruler, direction: np.ndarray) -> list[Probe]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit.data.checks import RowError, as_vector
+from jaxlogit.data.checks import RowError, as_vector, refuse_other_order
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.labels import missing_labels
 from jaxlogit.errors import DataError
@@ -39,6 +39,7 @@ class Dataset:
     kept: Any = None  # under missing="drop", which of the input's rows were used
     n_dropped: int = 0
     streamed: bool = False
+    index: Any = None  # the input's pandas index, against which a later Series is checked
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def row_column(dataset: Dataset, value: Any, name: str) -> np.ndarray:
             )
         values = group_labels(dataset.table, value, dataset.encoding.reading)
     else:
+        if dataset.index is not None:
+            refuse_other_order(dataset.index.to_series(), {name: value})
         values = as_vector(value, name, len(dataset.y) + dataset.n_dropped)
         values = values if dataset.kept is None else values[dataset.kept]
     if (missing := missing_labels(values)).any():

@@ -46,6 +46,8 @@ def load(
                 dataset = load_table(data, target, options, peers, temporary_files, stream)
             else:
                 dataset = load_arrays(as_matrix(data), target, options, peers)
+            if indexed := [each for each in (data, target) if hasattr(type(each), "iloc")]:
+                dataset = replace(dataset, index=indexed[0].index)
             if gather is not None:
                 dataset = replace(dataset, n_dropped=sum(peers.share(dataset.n_dropped)))
         yield dataset

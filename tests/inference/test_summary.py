@@ -174,6 +174,18 @@ def test_rows_that_changed_after_the_fit_are_refused(change):
             ask(cluster=np.arange(len(y)) // 10)
 
 
+def test_a_cluster_series_in_another_order_is_refused():
+    X, y = binary()
+    table = pd.DataFrame({"x": X[:, 0], "y": y, "g": np.arange(len(y)) // 5}).sample(
+        frac=1, random_state=0
+    )
+    for fit in (jl.fit(table, "y ~ x"), jl.fit(table.x.to_numpy(), table.y)):
+        close(errors(fit, cluster=table.g), errors(fit, cluster=table.g.to_numpy()))
+        for ask in (fit.summary, fit.margins, fit.bootstrap):
+            with pytest.raises(jl.DataError, match="different orders"):
+                ask(cluster=table.g.sort_index())
+
+
 def test_the_text_states_the_model_and_keeps_names_harmless():
     X, y = two_groups()
     table = pd.DataFrame({"<b>\x1b[31m": X[:, 0], "ill": np.where(y, "<i>", "<a>")})

@@ -59,8 +59,11 @@ class ModelOptions:
     firth: bool = False
 
     def __post_init__(self) -> None:
-        if self.likelihood is not None and not callable(self.likelihood):
-            check_choice("likelihood", self.likelihood, LIKELIHOODS)
+        if not (self.likelihood in (None, *LIKELIHOODS) or callable(self.likelihood)):
+            raise ValueError(
+                f"Unknown likelihood {self.likelihood!r}. {suggest(self.likelihood, LIKELIHOODS)} "
+                "For another link, give a function of one row, (score, label) -> log-likelihood."
+            )
         check_number("penalty", self.penalty)
         check_number("l1_ratio", self.l1_ratio, most=1)
         check_flags(self, "standardize", "firth")

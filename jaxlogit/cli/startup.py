@@ -31,22 +31,29 @@ def keep_compiled_programs() -> None:
     with suppress(OSError):  # without the cache, commands only start more slowly
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(private_folder())
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        if _jaxlib().startswith(("0.10.", "0.11.")):
+            # XLA takes its own tuning hints for missing processor features, and logs each hit.
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def private_folder() -> Path:
     """A folder for this jaxlib and processor, or OSError: whoever can write to it can run code."""
-    from importlib.metadata import version
-
     from platformdirs import user_cache_path
 
     root = user_cache_path("jaxlogit")
-    folder = root / f"jaxlib-{version('jaxlib')}-{_processor()}"
+    folder = root / f"jaxlib-{_jaxlib()}-{_processor()}"
     for each in (root, folder):
         each.mkdir(mode=0o700, parents=True, exist_ok=True)
         found = each.lstat()
         if os.name == "posix" and (found.st_uid != os.getuid() or found.st_mode & 0o777 != 0o700):
             raise PermissionError(f"{each} is not private.")
     return folder
+
+
+def _jaxlib() -> str:
+    from importlib.metadata import version
+
+    return version("jaxlib")
 
 
 def _processor() -> str:

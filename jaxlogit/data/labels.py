@@ -129,7 +129,10 @@ def factorize_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     index = {label: code for code, label in enumerate(ordered)}
     codes = np.fromiter(map(index.__getitem__, y), code_dtype(len(ordered)), len(y))
     if all(isinstance(label, int | float | np.number | np.bool_) for label in ordered):
-        return np.array(ordered), codes
+        labels = np.array(ordered)
+        if labels.dtype.kind == "f" and np.isinf(labels).any():
+            refuse_cell("The target", np.isinf(labels)[codes].argmax(), np.inf)
+        return labels, codes
     return np.fromiter(ordered, object, len(ordered)), codes
 
 

@@ -99,9 +99,10 @@ class Rows:
             return labels.tally(y, self.columns)
         # Tally the integer codes, which is quicker than hashing each row's text.
         found, codes = labels.tally(y.codes, self.columns)
-        names, order = labels.factorize(y.categories.to_numpy()[found.labels])
-        if names.dtype.kind == "f" and np.isinf(names).any():
-            refuse_cell("The target", np.isinf(names)[order[codes]].argmax(), np.inf)
+        try:
+            names, order = labels.factorize(y.categories.to_numpy()[found.labels])
+        except RowError as error:
+            raise RowError(error.fault, int((codes == error.row).argmax()), error.remedy) from None
         live = None if found.live is None else found.live[np.argsort(order)]
         return labels.Tally(names, live, found.size), order[codes]
 

@@ -41,10 +41,9 @@ class Batch(NamedTuple):
     code: np.ndarray
     steps: np.ndarray
     trace: Trace | None
-    compile_seconds: float
 
     def run(self, index: int) -> Run:
-        point, code, steps, trace = jax.tree.map(lambda stacked: stacked[index], self[:4])
+        point, code, steps, trace = jax.tree.map(lambda stacked: stacked[index], tuple(self))
         trace = jax.tree.map(lambda column: column[: steps + 1], trace)
         return Run(point, Code(int(code)), int(steps), trace)
 
@@ -81,12 +80,11 @@ def run_batch(
         done[indices] = 1
         return state.point, state.status, state.steps, trace
 
-    began = time.perf_counter()
+    # Compile here, and not in each thread.
     jax.block_until_ready(_advance(objective, method, *begin(np.zeros(size, int)), 0.0))
-    compile_seconds = time.perf_counter() - began
     point, code, steps, trace = in_chunks(finish, count, size)
     on_progress(1.0)
-    return Batch(point, code, steps, trace, compile_seconds)
+    return Batch(point, code, steps, trace)
 
 
 def in_chunks(work: Callable[[np.ndarray], Any], count: int, size: int) -> Any:

@@ -13,15 +13,19 @@ import numpy as np
 
 Array: TypeAlias = Any  # of JAX or of NumPy
 T = TypeVar("T")
+_ON_HOST = (np.ndarray, np.generic, float, int)
 
 
 def namespace(*arrays: Array) -> Any:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:  # the first test only spares the second, which is slow
+        if not isinstance(array, _ON_HOST) and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def select(condition: Array, chosen: Callable[[], T], otherwise: Callable[[], T]) -> T:
     """`chosen() if condition else otherwise()`. Under tracing both run, as `vmap` would have it."""
-    if isinstance(condition, jax.Array):
+    if namespace(condition) is jnp:
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen(), otherwise())
     return chosen() if condition else otherwise()
 
@@ -32,6 +36,16 @@ def repeat_while(condition: Callable[[T], Array], body: Callable[[T], T], state:
     while condition(state):
         state = body(state)
     return state
+
+
+def plus_diagonal(matrices: Array, diagonal: Array) -> Array:
+    """A stack of matrices (m, q, q), with (m, q) or one number added to their diagonals."""
+    if namespace(matrices, diagonal) is jnp:
+        identity = jnp.eye(matrices.shape[1], dtype=matrices.dtype)[None]
+        return matrices + identity * jnp.broadcast_to(diagonal, matrices.shape[:2])[:, None, :]
+    result = matrices.astype(np.result_type(matrices, diagonal))
+    np.einsum("mii->mi", result)[...] += diagonal
+    return result
 
 
 def cholesky(matrices: Array) -> Array:

@@ -54,14 +54,16 @@ def curvature_sums(block: Rows, bends: Array, curvature: Curvature) -> Array:
     "full" gives (K(K+1)/2, p, p), the upper class blocks, for `assemble`; "per_class" gives the
     (K, p, p) diagonal blocks; "diagonal" gives (2, K, p), the intercept's row and the diagonal.
     """
-    classes = range(len(bends))
     if curvature.part == "full":
-        upper = [bends[k, k:] for k in classes]
-        return block.gram(namespace(bends).concatenate(upper), curvature.single)
-    own = namespace(bends).stack([bends[k, k] for k in classes])
+        return block.gram(upper_blocks(bends), curvature.single)
+    own = namespace(bends).stack([bends[k, k] for k in range(len(bends))])
     if curvature.part == "per_class":
         return block.gram(own, curvature.single)
     return namespace(own).stack([block.pull(own), block.pull_squares(own)])
+
+
+def upper_blocks(bends: Array) -> Array:
+    return namespace(bends).concatenate([bends[k, k:] for k in range(len(bends))])
 
 
 def assemble(upper: Array) -> Array:
@@ -86,16 +88,24 @@ def over_rows(function: Callable[..., Any], scores: Array, y: Array, weight: Arr
     return jax.tree.map(weighted, jax.vmap(function, (1, 0), -1)(scores, y.astype(scores.dtype)))
 
 
-def _row_terms(
-    likelihood: Likelihood, curvature: Curvature | None, scores: Array, y: Array, weight: Array
-) -> tuple[Array, Array, Array | None]:
+def row_derivatives(
+    likelihood: Likelihood, with_bends: bool, scores: Array, y: Array, weight: Array
+) -> tuple[Array, Array, Array]:
+    """Each row's weighted loss (n,), with its slopes (K, n) and bends (K, K, n) in the scores."""
+
     def loss(scores: Array, label: Array) -> Array:
         return -likelihood(scores, label)
 
     losses, slopes = over_rows(jax.value_and_grad(loss), scores, y, weight)
-    bends = None if curvature is None else over_rows(jax.hessian(loss), scores, y, weight)
+    bends = over_rows(jax.hessian(loss), scores, y, weight) if with_bends else None
     # Without the barrier, XLA would compute these anew for each column of the products to come.
-    slopes, bends = jax.lax.optimization_barrier((slopes, bends))
+    return losses, *jax.lax.optimization_barrier((slopes, bends))
+
+
+def _row_terms(
+    likelihood: Likelihood, curvature: Curvature | None, scores: Array, y: Array, weight: Array
+) -> tuple[Array, Array, Array | None]:
+    losses, slopes, bends = row_derivatives(likelihood, curvature is not None, scores, y, weight)
     return (weight.sum(), losses.sum(), jnp.abs(slopes).sum()), slopes, bends
 
 

@@ -83,11 +83,12 @@ class Objective:
         sums = self.rows.sum(derivatives, self.likelihood, curvature, theta)
         weight = sums.weight if self.total_weight is None else self.total_weight
         gradient = sums.gradient / weight + self.penalty.ridge[None] * theta
+        second = sums.curvature
         return Point(
             theta,
             sums.loss / weight + self.penalty.value(theta),
             namespace(gradient).where(self.penalty.free, gradient, 0),
-            None if sums.curvature is None else sums.curvature / weight.astype(theta.dtype),
+            None if second is None else second / weight.astype(second.dtype),
             sums.residual / weight,
             weight,
         )

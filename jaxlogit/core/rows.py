@@ -96,7 +96,6 @@ def sum_blocks(
     Blocks come in runs of `run`. A sample takes the runs skip, skip + stride, and so on.
     """
 
-    @jax.jit  # so that it is traced once, for its shapes and for the loop
     def term(index: Array) -> Any:
         first = ((skip + index // run * stride) * run + index % run) * size
         # The last block reaches back, not past the end, and gives repeated rows no weight.
@@ -106,10 +105,16 @@ def sum_blocks(
         weight = jnp.where((position >= first) & (position < n_rows), block.weight, 0)
         return function(block._replace(weight=weight), *args)
 
-    def add(index: Array, total: Any) -> Any:
-        return jax.tree.map(jnp.add, total, term(index))
-
     n_runs = (n_rows + run * size - 1) // (run * size)
-    count = jnp.asarray((n_runs - skip + stride - 1) // stride * run, int)
-    zeros = jax.tree.map(jnp.zeros_like, term.eval_shape(count))
+    return sum_terms(term, jnp.asarray((n_runs - skip + stride - 1) // stride * run, int))
+
+
+def sum_terms(term: Callable[[Array], Any], count: Array) -> Any:
+    """The sum of the pytrees `term(0)` to `term(count - 1)`."""
+    traced = jax.jit(term)  # once, for its shapes and for the loop
+
+    def add(index: Array, total: Any) -> Any:
+        return jax.tree.map(lax.add, total, traced(index))
+
+    zeros = jax.tree.map(jnp.zeros_like, traced.eval_shape(count))
     return lax.fori_loop(jnp.zeros_like(count), count, add, zeros)

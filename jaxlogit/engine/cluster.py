@@ -97,6 +97,9 @@ class ClusterSource(Source):
         own, all_rows = self._own.sample(stride), math.ceil(self.all_rows / stride)
         return replace(self, X=own.X, columns=own.columns, local=own, all_rows=all_rows)
 
+    def for_grams(self) -> "ClusterSource":
+        return replace(self, local=self.local.for_grams())
+
     def afresh(self) -> "ClusterSource":
         return replace(self, local=self.local.afresh())
 

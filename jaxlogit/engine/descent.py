@@ -15,7 +15,7 @@ from jaxlogit.core.derivatives import Curvature, derivatives
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.solvers.loop import Code, State, Stopping
-from jaxlogit.solvers.metric import Factored, Metric, metric_of
+from jaxlogit.solvers.metric import Factored, Metric, PerClass, metric_of
 from jaxlogit.solvers.quasi_newton import QuasiNewton
 
 _MOST_COEFFICIENTS = 1500  # for the full multinomial Hessian
@@ -79,6 +79,15 @@ def descend(
     return run.then(_descend(objective, left, run.point.theta, plan))
 
 
+def ample_rows(n_coefficients: int) -> int:
+    return max(_AMPLE_ROWS_PER_COEFFICIENT * n_coefficients, 2048)
+
+
+def sample_stopping(n_coefficients: int, n_rows: int) -> Stopping:
+    """A sample's fit need only be well within its own sampling error."""
+    return Stopping(0.3 * math.sqrt(n_coefficients / n_rows), _SAMPLE_STEPS)
+
+
 def _anchored(
     objective: Objective,
     stopping: Stopping,
@@ -87,9 +96,8 @@ def _anchored(
     max_hessians: float,
 ) -> Run:
     free = objective.penalty.free
-    _rows(objective).prepare(
-        derivatives, objective.likelihood, plan.curvature, np.zeros(free.shape)
-    )
+    rows = _rows(objective).for_grams()
+    rows.prepare(derivatives, objective.likelihood, plan.curvature, np.zeros(free.shape))
     anchored = free.any(0) & ~free.all(0)
     if plan.curvature.part == "full" or not anchored.any():
         return _descend(objective, stopping, theta, plan, max_hessians)
@@ -97,7 +105,8 @@ def _anchored(
     penalty = objective.penalty._replace(free=free | anchored)
     run = _descend(replace(objective, penalty=penalty), stopping, theta, plan, max_hessians)
     theta = run.point.theta - np.where(free, 0, run.point.theta).sum(0)
-    return run._replace(point=run.point._replace(theta=theta, gradient=run.point.gradient * free))
+    point = run.point._replace(theta=theta, gradient=run.point.gradient * free)
+    return Run(point, run.code, run.steps)
 
 
 def _descend(
@@ -134,8 +143,7 @@ def _descend(
 
 
 def _is_ample(objective: Objective, plan: _Plan) -> bool:
-    rows = _rows(objective).n_rows / plan.stride
-    return rows >= _AMPLE_ROWS_PER_COEFFICIENT * objective.penalty.free.size
+    return _rows(objective).n_rows / plan.stride >= ample_rows(objective.penalty.free.size)
 
 
 def _opening(objective: Objective, plan: _Plan) -> Point:
@@ -143,7 +151,7 @@ def _opening(objective: Objective, plan: _Plan) -> Point:
     zeros = np.zeros(objective.penalty.free.shape)
     if plan.stride > 1 and (plan.curvature.part != "full" or _is_ample(objective, plan)):
         sample = _sampled(objective, plan.stride)
-        rough = Stopping(0.3 * math.sqrt(zeros.size / _rows(sample).n_rows), _SAMPLE_STEPS)
+        rough = sample_stopping(zeros.size, _rows(sample).n_rows)
         point = objective.evaluate(_descend(sample, rough, None, _first_plan(sample)).point.theta)
         if point.value < math.log(max(len(zeros), 2)):
             return point
@@ -155,15 +163,20 @@ def _measure(
 ) -> tuple[Metric, _Plan, Point]:
     """The plan's metric; or where that is nearly singular, the next plan's."""
     while True:
+        rows = _rows(_sampled(objective, plan.stride))
+        rows = rows if plan.curvature.part == "diagonal" else rows.for_grams()
         with np.errstate(all="ignore"):
-            point = _sampled(objective, plan.stride).evaluate(theta, plan.curvature)
+            point = replace(objective, rows=rows).evaluate(theta, plan.curvature)
             metric = metric_of(plan.curvature, point.curvature, objective.penalty, centred=True)
-        is_sound = not isinstance(metric, Factored) or (
-            metric.damping == 0 and metric.least_pivot > _SINGLE_PIVOT
+        is_sound = all(
+            block.damping == 0 and block.least_pivot > _SINGLE_PIVOT
+            for block in (metric.blocks if isinstance(metric, PerClass) else [metric])
+            if isinstance(block, Factored)
         )
         if is_sound or plan.finer() == plan or not (precise or plan.stride > 1):
             return metric, plan, point._replace(curvature=None)
         plan = plan.finer()
+        del metric, point  # the next Hessian needs their room
 
 
 class _Watch:

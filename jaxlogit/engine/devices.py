@@ -104,9 +104,6 @@ class DeviceSource(Source):
     def afresh(self) -> "DeviceSource":
         return replace(self, _placed=[])
 
-    def single_window(self, cells: int) -> Any:
-        return self._shards()
-
     def whole(self) -> Rows:
         X, *columns = self._shards().columns
         if len(self.devices) > 1:
@@ -119,9 +116,9 @@ class DeviceSource(Source):
             X = jax.jit(Frame.apply)(self.frame, X)
         return _rows(X, *columns)
 
-    def _dense(self, start: int, stop: int) -> np.ndarray:
+    def dense(self, start: int, stop: int) -> np.ndarray:
         if not isinstance(self.X, jax.Array):
-            return super()._dense(start, stop)
+            return super().dense(start, stop)
         return np.concatenate(list(device_blocks(self.X, start, stop)))
 
     def _shards(self) -> Shards:

@@ -49,11 +49,11 @@ def diagnose(objective: Objective, source: Source, earlier: np.ndarray | None) -
 
     stopping, separation = Stopping(_TOL, _STEPS_PER_ROUND), None
     if earlier is None:
-        run = run_auto(objective, source, stopping._replace(max_steps=20), None, cautious=True)[0]
+        run = run_auto(objective, source, stopping._replace(max_steps=20), None, cautious=True)
     else:
         run = run_newton(objective, source, stopping, earlier)
     for round_ in range(_ROUNDS):
-        if run.code == Code.CONVERGED and is_regular(objective, source, run.point):
+        if run.code == Code.CONVERGED and (run.proved or is_regular(objective, source, run.point)):
             break
         progress.note("checking for separation")
         theta, is_settled = run.point.theta, run.code in (Code.CONVERGED, Code.STALLED)

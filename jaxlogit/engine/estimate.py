@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -73,56 +74,73 @@ def estimate(problem: Problem, options: SolverOptions) -> Estimate:
     objective, source = problem.objective(), problem.source
     has_lasso = objective.penalty.lasso is not None
     method = Method.of(options, source.n_rows, objective.penalty.free.size, np.float64, has_lasso)
-    at_risk = needs_proof(objective.penalty)
-    is_default = options.solver == "auto" and not options.trace and options.stop_early
-    is_default &= options.max_steps is None
-    cautious = at_risk and is_default and source.n_columns <= _MOST_UNPENALISED
-    run, proved = _run(problem, objective, source, options, method, cautious)
-    proved &= run.code != Code.RUNNING
-    if not np.isfinite(run.point.value + run.point.gradient.sum()):
+    at_risk, can_diagnose = needs_proof(objective.penalty), source.n_columns <= _MOST_UNPENALISED
+    cautious = at_risk and can_diagnose and _is_default(options)
+    run = _run(problem, objective, options, method, cautious)
+    if not (run.proved or np.isfinite(run.point.value + run.point.gradient.sum())):
         problem.refuse_non_finite()
-    if at_risk and not proved and run.code not in (Code.RUNNING, Code.DIVERGED):
-        proved = is_regular(objective, source, run.point) or _is_regular_further_on(
-            objective, source, run, method
-        )
-    is_too_wide = at_risk and not proved and source.n_columns > _MOST_UNPENALISED
-    if is_too_wide and run.code == Code.CONVERGED:
-        raise DataError(
-            "The terms with a penalty_factor of 0 seem collinear or separated, and among more than "
-            f"{_MOST_UNPENALISED:,} terms that cannot be diagnosed. Fit them alone to see which, "
-            "or give them a small penalty_factor."
-        )
-    if proved or not at_risk or is_too_wide or run.code == Code.DIVERGED:
-        none = np.zeros(problem.shape, int)
-        return Estimate(problem, objective, source, run, none[0] != 0, none)
+    if at_risk and run.code != Code.DIVERGED and not _is_proved(objective, source, run, method):
+        if can_diagnose:
+            return _diagnosed(problem, objective, options, method, run)
+        if run.code == Code.CONVERGED:
+            raise DataError(
+                "The terms with a penalty_factor of 0 seem collinear or separated, and among more "
+                f"than {_MOST_UNPENALISED:,} terms that cannot be diagnosed. Fit them alone to see "
+                "which, or give them a small penalty_factor."
+            )
+    none = np.zeros(problem.shape, int)
+    run = _finished(run) if _is_default(options) and options.tol is None else run
+    return Estimate(problem, objective, source, run, none[0] != 0, none)
 
-    can_continue = is_default and objective.likelihood.is_logistic
-    found = diagnose(objective, source, run.point.theta if can_continue else None)
-    objective = replace(
-        objective, rows=found.source, penalty=objective.penalty._replace(free=found.free)
-    )
+
+def _is_default(options: SolverOptions) -> bool:
+    """Whether the user wants the optimum, and has no interest in the steps that lead there."""
+    is_auto = options.solver == "auto" and options.max_steps is None
+    return is_auto and options.stop_early and not options.trace
+
+
+def _finished(run: Run) -> Run:
+    """The step after the last is known, and adds digits. Its gain is below the value's rounding."""
+    if run.code != Code.CONVERGED or run.ahead is None:
+        return run
+    is_slight = (abs(run.ahead - run.point.theta) <= 1e-3 * abs(run.ahead)).all()
+    return run._replace(point=run.point._replace(theta=run.ahead)) if is_slight else run
+
+
+def _is_proved(objective: Objective, source: Source, run: Run, method: Method) -> bool:
+    if run.code == Code.RUNNING:
+        return False
+    if run.proved or is_regular(objective, source, run.point):
+        return True
+    # A run that was asked to stop short is too far from the optimum to prove that it exists.
+    tight = stopping_rule(SolverOptions())
+    if run.code == Code.CONVERGED and method.stopping.tol <= tight.tol:
+        return False
+    further = run_auto(objective, source, tight, run.point.theta, cautious=True)
+    is_close = run.code != Code.CONVERGED or _gap(run, further) <= method.stopping.tol
+    if further.code != Code.CONVERGED or not is_close:
+        return False
+    return further.proved or is_regular(objective, source, further.point)
+
+
+def _diagnosed(
+    problem: Problem, objective: Objective, options: SolverOptions, method: Method, run: Run
+) -> Estimate:
+    is_logistic = objective.likelihood.is_logistic
+    can_continue = _is_default(options) and is_logistic
+    found = diagnose(objective, problem.source, run.point.theta if can_continue else None)
+    penalty = objective.penalty._replace(free=found.free)
+    objective = replace(objective, rows=found.source, penalty=penalty)
     if found.diverging.any():
         run = _limit(objective, found, run, method)
     elif can_continue:
         run = found.run._replace(steps=run.steps + found.run.steps)
     else:
-        run, _ = _run(problem, objective, found.source, options, method, False)
-        is_short = objective.likelihood.is_logistic and _gap(run, found.run) > method.stopping.tol
-        if run.code == Code.CONVERGED and is_short:
-            run = run._replace(code=Code.STALLED)
+        if found.source is not problem.source or run.code == Code.RUNNING:
+            run = _run(problem, objective, options, method, cautious=False)
+        is_short = is_logistic and _gap(run, found.run) > method.stopping.tol
+        run = run._replace(code=Code.STALLED) if run.code == Code.CONVERGED and is_short else run
     return Estimate(problem, objective, found.source, run, found.aliased, found.diverging)
-
-
-def _is_regular_further_on(objective: Objective, source: Source, run: Run, method: Method) -> bool:
-    """A run that was asked to stop short is too far from the optimum to prove that it exists."""
-    tight = stopping_rule(SolverOptions())
-    if run.code == Code.CONVERGED and method.stopping.tol <= tight.tol:
-        return False
-    further, proved = run_auto(objective, source, tight, run.point.theta, cautious=True)
-    is_close = run.code != Code.CONVERGED or _gap(run, further) <= method.stopping.tol
-    if further.code != Code.CONVERGED or not is_close:
-        return False
-    return proved or is_regular(objective, source, further.point)
 
 
 def _gap(run: Run, best: Run) -> float:
@@ -151,14 +169,10 @@ def initial_theta(problem: Problem, penalty: Penalty, options: SolverOptions) ->
 
 
 def _run(
-    problem: Problem,
-    objective: Objective,
-    source: Source,
-    options: SolverOptions,
-    method: Method,
-    cautious: bool,
-) -> tuple[Run, bool]:
-    """The solver that was asked for. Its result is in the source's frame."""
+    problem: Problem, objective: Objective, options: SolverOptions, method: Method, cautious: bool
+) -> Run:
+    """The solver that was asked for. Its result is in the frame of the objective's rows."""
+    source: Any = objective.rows
     theta, stopping = None, method.stopping
     if options.init is not None or options.solver != "auto" or options.trace:
         theta = source.frame.from_data(initial_theta(problem, objective.penalty, options))
@@ -166,7 +180,7 @@ def _run(
         return run_auto(objective, source, stopping, theta, cautious)
     assert theta is not None
     if method.solver == "newton":
-        return run_newton(objective, source, stopping, theta, options.trace), False
+        return run_newton(objective, source, stopping, theta, options.trace)
     # Gradient steps depend on the coordinates, so they get the data's own.
     own = problem.uncentred() if method.is_first_order else problem.source
     objective = replace(objective, rows=own)
@@ -184,7 +198,7 @@ def _run(
     else:
         solver = method.build(objective, lambda: moments)
         run = run_on_host(solver, objective, stopping, objective.evaluate(theta))
-    return run._replace(point=source.frame.adopt(run.point, own.frame)), False
+    return run._replace(point=source.frame.adopt(run.point, own.frame), ahead=None)
 
 
 def _limit(objective: Objective, found: Diagnosis, asked: Run, method: Method) -> Run:

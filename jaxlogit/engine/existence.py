@@ -7,6 +7,7 @@ each of those q by q² aᵀB⁻¹g leaves all positive and makes the sum zero. B
 direction then widens some margins and narrows none, so the maximum exists.
 """
 
+import math
 from dataclasses import replace
 
 import jax
@@ -17,8 +18,9 @@ from jaxlogit.core.arrays import Array, cholesky, namespace, solve_triangular
 from jaxlogit.core.derivatives import EXACT, assemble, curvature_sums, over_rows
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
-from jaxlogit.core.rows import Rows, Summable
+from jaxlogit.core.rows import Rows
 from jaxlogit.engine.source import Source
+from jaxlogit.engine.threads import single_threaded_blas
 from jaxlogit.solvers.metric import restrict
 from jaxlogit.solvers.proximal import Selected, narrowed
 
@@ -45,15 +47,16 @@ def is_regular(objective: Objective, source: Source, point: Point) -> bool:
         point = point._replace(theta=theta[:, columns], gradient=point.gradient[:, columns])
         objective = replace(objective, penalty=narrowed(penalty, columns))
 
-    def proves(rows: Summable) -> bool:
-        rows = Selected.of(rows, columns, theta) if len(columns) < theta.shape[1] else rows
-        with np.errstate(all="ignore"):
-            return bool(proves_regular(replace(objective, rows=rows), point))
+    def proves(rows: Source) -> bool:
+        is_narrowed = len(columns) < theta.shape[1]
+        used = Selected.of(rows, columns, theta) if is_narrowed else rows.for_grams()
+        with np.errstate(all="ignore"), single_threaded_blas():
+            return bool(proves_regular(replace(objective, rows=used), point))
 
     stride = source.n_rows // max(
         _LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEFFICIENT * point.theta.size
     )
-    return (stride > 1 and proves(source.sample(stride))) or proves(objective.rows)
+    return (stride > 1 and proves(source.sample(stride))) or proves(source)
 
 
 def proves_regular(objective: Objective, point: Point) -> Array:
@@ -66,6 +69,15 @@ def proves_regular(objective: Objective, point: Point) -> Array:
     gradient = xp.where(asked, point.gradient.reshape(1, -1), 0) * point.weight
     size = (solve_triangular(lower, gradient * scale) ** 2).sum()
     return (xp.diagonal(lower[0]).min() ** 2 > _SAFE_PIVOT) & (size < 0.25)
+
+
+def step_proves_regular(reach: float, drift: float) -> bool:
+    """The same argument with the logistic Hessian for B, which needs no further sum.
+
+    Its weights are below the q of the point where it was taken, whose scores differ from these by
+    at most `drift`. So a Newton step that changes no score by 1/2, its `reach`, keeps each q > 0.
+    """
+    return bool(reach < 0.1 * math.exp(-2 * drift))
 
 
 def pair_sums(block: Rows, values: Array) -> Array:

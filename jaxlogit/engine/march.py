@@ -101,7 +101,7 @@ def _finish_carefully(
     rows: Any = objective.rows
     own = replace(objective, penalty=scaled(objective.penalty, track.strengths[index]))
     if own.penalty.lasso is None:
-        run, _ = run_auto(own, rows, stopping, theta)
+        run = run_auto(own, rows, stopping, theta)
     else:
         run = run_lasso(own, stopping, theta)
     track.thetas[index], track.codes[index] = run.point.theta, run.code

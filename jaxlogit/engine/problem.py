@@ -19,6 +19,7 @@ from jaxlogit.engine.cluster import ClusterSource
 from jaxlogit.engine.devices import DeviceSource, devices_for
 from jaxlogit.engine.frame import Frame
 from jaxlogit.engine.source import Columns, Source
+from jaxlogit.engine.wide import WIDE_COLUMNS, WideSource
 from jaxlogit.options import ModelOptions
 
 _SLICE_ROWS = 2**20
@@ -141,7 +142,8 @@ def _source(dataset: Dataset, columns: Callable[[int, int], Columns]) -> Source:
     X = np.asarray(X) if isinstance(X, jax.Array) and not is_on_devices(X) else X
     if devices := devices_for(X):
         return DeviceSource.of(X, columns, frame, devices)
-    return Source(X, columns, frame, streamed=dataset.streamed)
+    is_wide = X.shape[1] >= WIDE_COLUMNS and jax.default_backend() == "cpu"
+    return (WideSource if is_wide else Source)(X, columns, frame, streamed=dataset.streamed)
 
 
 def _one_row(empty: Dataset) -> Dataset:

@@ -15,6 +15,8 @@ class Run(NamedTuple):
     code: Code
     steps: int
     trace: Trace | None = None
+    ahead: np.ndarray | None = None  # where the next step would have led
+    proved: bool = False  # regular, on the way
 
     def then(self, later: "Run") -> "Run":
         """This run, continued by one that started where it ended."""
@@ -22,7 +24,7 @@ class Run(NamedTuple):
         if self.trace is not None and later.trace is not None:
             shifted = later.trace._replace(passes=later.trace.passes + self.trace.passes[-1])
             trace = Trace(*(np.append(a, b[1:]) for a, b in zip(self.trace, shifted, strict=True)))
-        return Run(later.point, later.code, self.steps + later.steps, trace)
+        return later._replace(steps=self.steps + later.steps, trace=trace)
 
 
 def run_on_host(
@@ -42,4 +44,4 @@ def run_on_host(
             if state.status == Code.RUNNING and interrupt(state):
                 break
     trace = Trace(*np.array(entries, np.float64).T)
-    return Run(state.point, Code(int(state.status)), int(state.steps), trace)
+    return Run(state.point, Code(int(state.status)), int(state.steps), trace, state.trial)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -30,6 +30,13 @@ _LEAST_SHARE_CELLS = 2**20  # below this, waking a thread costs more than it sav
 _KEPT_COPY_BYTES = 2**27
 _HOST_BATCH_CELLS = 2**20
 _CENTRE_ROWS = 31
+
+
+class HostRows(Rows):
+    """A block whose products with X run in NumPy or SciPy. Only the row function is compiled."""
+
+    def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
+        return jax.tree.map(np.asarray, _compiled(function, args))
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,11 @@ class Source:
         X = np.concatenate([self.X[start:stop] for start, stop in spans])
         parts = zip(*(self.columns(*span) for span in spans), strict=True)
         columns = [None if part[0] is None else np.concatenate(part) for part in parts]
-        return Source(X, partial(slices, columns), self.frame)
+        return type(self)(X, partial(slices, columns), self.frame)
+
+    def for_grams(self) -> "Source":
+        """These rows, for sums whose time goes to Gram matrices."""
+        return self
 
     def reframed(self, frame: Frame) -> "Source":
         return replace(self, frame=frame)
@@ -107,13 +118,6 @@ class Source:
         """All rows as one device array, for solvers that run inside a compiled loop."""
         return jax.device_put(self._rows(0, self.X.shape[0]))
 
-    def single_window(self, cells: int) -> Window:
-        """All rows, copied into a window of this many cells."""
-        n, d = self.X.shape
-        capacity = max(cells // max(d, 1), window_rows(d))
-        flat = padded(self.X[:n], capacity * d, window_rows(d) * d)
-        return self._lend(flat, 0, 0, n, capacity)
-
     def typical_row(self) -> np.ndarray:
         """A median of a few rows. Unlike the mean, one outlier cannot drag it away."""
         n = self.X.shape[0]
@@ -121,7 +125,7 @@ class Source:
         if isinstance(self.X, np.ndarray):
             rows = self.X[::step]
         else:
-            rows = np.concatenate([self._dense(start, start + 1) for start in range(0, n, step)])
+            rows = np.concatenate([self.dense(start, start + 1) for start in range(0, n, step)])
         return np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64)
 
     def _batches(self, width: int) -> Iterator[Rows]:
@@ -129,14 +133,14 @@ class Source:
         size = max(_HOST_BATCH_CELLS // max(d + 1, width), 256)
         return (self._rows(start, min(start + size, n)) for start in range(0, n, size))
 
-    def _dense(self, start: int, stop: int) -> np.ndarray:
+    def dense(self, start: int, stop: int) -> np.ndarray:
         rows = self.X[start:stop]
         return rows.toarray() if is_sparse(rows) else np.asarray(rows)
 
     def _rows(self, start: int, stop: int) -> Rows:
         y, weight, offset = self.columns(start, stop)
         return Rows(
-            self.frame.apply(self._dense(start, stop)),
+            self.frame.apply(self.dense(start, stop)),
             y,
             np.ones(stop - start) if weight is None else weight,
             None if offset is None else offset[:, None],
@@ -192,7 +196,7 @@ class Source:
             elif self.X.nbytes > _KEPT_COPY_BYTES and n >= window_rows(d):
                 window = self._lend(flat, lead + start, start, stop, capacity)
                 return replace(window, column_major=True)
-        flat = padded(self._dense(start, stop), length, window_rows(d) * d)
+        flat = padded(self.dense(start, stop), length, window_rows(d) * d)
         return self._lend(flat, 0, start, stop, capacity)
 
     def _lend(self, flat: np.ndarray, first: int, start: int, stop: int, capacity: int) -> Window:
@@ -207,7 +211,18 @@ class Source:
 
 def add(parts: Iterable[Any]) -> Any:
     """The sum of pytrees, in NumPy."""
-    return reduce(partial(jax.tree.map, np.add), (jax.tree.map(np.asarray, p) for p in parts))
+    remaining = iter(parts)
+    total = jax.tree.map(np.array, next(remaining))
+    for part in remaining:
+        total = jax.tree.map(_add_into, total, part)
+        del part  # it may hold large matrices, and the next needs their room
+    return total
+
+
+def _add_into(total: np.ndarray, part: Any) -> np.ndarray:
+    part = np.asarray(part)
+    is_alike = total.ndim and (total.shape, total.dtype) == (part.shape, part.dtype)
+    return np.add(total, part, out=total if is_alike else None)
 
 
 def slices(columns: list[Any], start: int, stop: int) -> Any:
@@ -217,3 +232,8 @@ def slices(columns: list[Any], start: int, stop: int) -> Any:
 @partial(jax.jit, static_argnums=0)
 def _sum_window(function: Callable[..., Any], window: Window, args: tuple[Any, ...]) -> Any:
     return window.sum(function, *args)
+
+
+@partial(jax.jit, static_argnums=0)
+def _compiled(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return function(*args)

@@ -6,26 +6,21 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import sparse
 
-from jaxlogit.core.rows import Rows
-from jaxlogit.engine.source import Source, add, slices
+from jaxlogit.engine.source import HostRows, Source, add, slices
 from jaxlogit.engine.threads import WORKERS, in_shares
 
 _LEAST_ROWS, _MOST_ROWS = 2**10, 2**17  # in a block
 
 
-class SparseRows(Rows):
+class SparseRows(HostRows):
     """A block whose X is a CSR array, so that its sums run on the host."""
 
     def gram(self, values: np.ndarray, single: bool = False) -> np.ndarray:
         X = sparse.hstack([np.ones((len(self.y), 1)), self.X], format="csr")
         return np.stack([(X.T @ (sparse.diags_array(each) @ X)).toarray() for each in values])
-
-    def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
-        return compiled_rows(function, *args)
 
 
 @dataclass(frozen=True)
@@ -77,13 +72,3 @@ class SparseSource(Source):
         pad = partial(np.pad, pad_width=(0, size - (stop - start)))
         weight = np.ones(stop - start) if weight is None else weight
         return SparseRows(X, pad(y), pad(weight), None if offset is None else pad(offset)[:, None])
-
-
-def compiled_rows(function: Callable[..., Any], *args: Any) -> Any:
-    """`Rows.per_row` for a block on the host."""
-    return jax.tree.map(np.asarray, _compiled(function, args))
-
-
-@partial(jax.jit, static_argnums=0)
-def _compiled(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    return function(*args)

@@ -127,11 +127,15 @@ def turn(
 
 def _descends(objective: Objective, state: State, point: Point) -> Array:
     change, noise = point.value - state.point.value, _rounding(state.point.value)
-    enough = change <= _SUFFICIENT_DESCENT * state.length * state.slope + noise
+    enough = is_enough_descent(state.point.value, point.value, state.length * state.slope)
     # Where the change is lost in rounding, only the slope can show an overshoot.
     overshot = _slope(objective, state, point.gradient) > -0.9 * state.slope
     doubted = (abs(change) <= noise) & overshot & (state.rejections < 3)
     return enough & ~doubted & namespace(change).isfinite(point.gradient).all()
+
+
+def is_enough_descent(before: Array, after: Array, promised: Array) -> Array:
+    return after - before <= _SUFFICIENT_DESCENT * promised + _rounding(before)
 
 
 def _accept(

@@ -4,7 +4,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from jaxlogit.core.arrays import Array, cholesky, namespace, repeat_while, solve_triangular
+from jaxlogit.core.arrays import (
+    Array,
+    cholesky,
+    namespace,
+    plus_diagonal,
+    repeat_while,
+    solve_triangular,
+)
 from jaxlogit.core.derivatives import Curvature, Moments, assemble
 from jaxlogit.core.objective import Penalty
 
@@ -22,7 +29,6 @@ class Factored(NamedTuple):
         diagonal = abs(xp.diagonal(matrices, axis1=1, axis2=2))
         scale = xp.where(diagonal > float(limits.tiny) ** 0.5, diagonal, 1) ** -0.5
         scaled = matrices * scale[:, :, None] * scale[:, None, :]
-        identity = xp.eye(matrices.shape[1], dtype=matrices.dtype)[None]
         least = 16 * float(limits.eps)
 
         def unsafe(attempt: Factored) -> Array:
@@ -30,9 +36,11 @@ class Factored(NamedTuple):
 
         def damp(attempt: Factored) -> Factored:
             damping = xp.where(attempt.damping < 0, 0, xp.maximum(30 * attempt.damping, 4 * least))
-            return cls(cholesky(scaled + damping * identity), scale, damping)
+            return cls(cholesky(plus_diagonal(scaled, damping)), scale, damping)
 
-        untried = cls(xp.zeros_like(scaled), scale, -xp.ones_like(scale[0, 0]))
+        untried = cls(
+            xp.broadcast_to(0 * scale[:, :, None], scaled.shape), scale, -xp.ones_like(scale[0, 0])
+        )
         return repeat_while(unsafe, damp, untried)
 
     @property
@@ -45,6 +53,16 @@ class Factored(NamedTuple):
         half = solve_triangular(self.lower, self.scale * gradient.reshape(self.scale.shape))
         whole = solve_triangular(self.lower, half, transposed=True)
         return (self.scale * whole).reshape(gradient.shape)
+
+
+class PerClass(NamedTuple):
+    """A matrix for each class, with nothing between classes."""
+
+    blocks: list[Factored]
+
+    def solve(self, gradient: Array) -> Array:
+        steps = [block.solve(own) for block, own in zip(self.blocks, gradient, strict=True)]
+        return namespace(gradient).stack(steps)
 
 
 class Diagonal(NamedTuple):
@@ -81,19 +99,15 @@ class Metric(Protocol):
     def solve(self, gradient: Array) -> Array: ...
 
 
-def metric_of(
-    curvature: Curvature, sums: Array, penalty: Penalty, centred: bool = False
-) -> Factored | Diagonal:
+def metric_of(curvature: Curvature, sums: Array, penalty: Penalty, centred: bool = False) -> Metric:
     """The metric for a Point's curvature. See `hessian` for `centred`."""
     if curvature.part == "full":
         return Factored.of(hessian(sums, penalty, centred)[None])
     if curvature.part == "per_class":
-        # A class at a time, since factoring needs several copies of its matrix.
-        xp, ridge = namespace(sums), penalty.ridge[None]
         pairs = zip(sums[:, None], penalty.free[:, None], strict=True)
-        parts = (Factored.of(restrict(block, ridge, free)) for block, free in pairs)
-        lower, scale, damping = zip(*parts, strict=True)
-        return Factored(xp.concatenate(lower), xp.concatenate(scale), xp.stack(damping).max())
+        return PerClass(
+            [Factored.of(restrict(own, penalty.ridge[None], free)) for own, free in pairs]
+        )
     bend = namespace(sums).maximum(sums[0, :, :1], np.finfo(sums.dtype).eps)
     mean, square = sums / bend[None]
     return Diagonal.of(Moments(mean, abs(square - mean**2)), bend, penalty)
@@ -120,5 +134,4 @@ def restrict(matrices: Array, ridge: Array, free: Array) -> Array:
     """Add a ridge to a stack of matrices, and put the identity where a coefficient is not free."""
     xp = namespace(matrices, free)
     inside = xp.where(free[:, :, None] & free[:, None, :], matrices, 0)
-    identity = xp.eye(free.shape[1], dtype=matrices.dtype)[None]
-    return inside + identity * xp.where(free, ridge, 1)[:, None, :]
+    return plus_diagonal(inside, xp.where(free, ridge, 1))

@@ -32,13 +32,13 @@ def same_fit(X, on_devices, y, **keywords):
 def many_rows_stay_where_they_are():
     X, y = binary(70_004)
     X = (X + 100).astype(np.float32)
-    rows, fetched, fetch = sharded(X, "data"), [], devices.DeviceSource._dense
+    rows, fetched, fetch = sharded(X, "data"), [], devices.DeviceSource.dense
 
     def counted(source, start, stop):
         fetched.append((stop - start) * source.n_columns)
         return fetch(source, start, stop)
 
-    with patch.object(devices.DeviceSource, "_dense", counted), jax.set_mesh(MESH):
+    with patch.object(devices.DeviceSource, "dense", counted), jax.set_mesh(MESH):
         want, got = same_fit(X, rows, y)
         errors = [fit.summary().columns["std_error"] for fit in (want, got)]
         np.testing.assert_allclose(*errors, rtol=1e-8)

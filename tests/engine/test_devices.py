@@ -21,5 +21,4 @@ def test_an_accelerator_is_not_sent_a_huge_window_for_few_rows(width, monkeypatc
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     columns = partial(slices, [np.ones(200), None, None])
     source = Source(np.ones((200, width)), columns, Frame(np.zeros(width)))
-    assert source.single_window(2**18).flat.nbytes <= 2**21
     assert source._window(0).flat.nbytes <= 2**24 + 64

@@ -1,71 +1,54 @@
 """Proximal Newton from the host, where the working set can grow with the fit."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from jaxlogit.core.derivatives import Moments
-from jaxlogit.core.objective import Objective, Penalty
-from jaxlogit.data.checks import is_sparse
-from jaxlogit.engine.polish import NEAR, ROWS_PER_COEFFICIENT, SINGLE, Anchor, Members, polish
+from jaxlogit.core.objective import Objective
+from jaxlogit.engine.march import NEAR, Track, march
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.engine.source import Source
 from jaxlogit.engine.threads import single_threaded_blas
+from jaxlogit.engine.working_set import (
+    ROWS_PER_COEFFICIENT,
+    is_worth_copying,
+    most_columns,
+    padded_count,
+)
 from jaxlogit.solvers.loop import Code, Stopping
 from jaxlogit.solvers.metric import Diagonal
-from jaxlogit.solvers.proximal import ProximalNewton, canonical, loss_hessian, most_urgent
+from jaxlogit.solvers.proximal import ProximalNewton, canonical, most_urgent
 
-_LEAST_COLUMNS = 64
+_ENTRANTS = 62
 _STRIDE, _LEAST_SAMPLE_ROWS = 8, 8192
 _QUICK_STEPS = 200  # a lower max_steps is counted in plain Newton steps
-_ROUGH = Stopping(0.05, 15)
-
-
-def most_coefficients(penalty: Penalty) -> int:
-    """In a working set. A ridge helps L-BFGS, which then wins sooner."""
-    return 1024 if penalty.ridge.any() else 2048
-
-
-def compiles_each_width(rows: Any) -> bool:
-    """Whether XLA takes the products with X, and not SciPy or NumPy."""
-    return isinstance(rows, Source) and not is_sparse(rows.X)
-
-
-def padded_count(rows: Any, count: int, penalty: Penalty) -> int:
-    """Columns for a working set that needs `count`: one of a few sizes, where each compiles."""
-    if compiles_each_width(rows):
-        count = 1 << (max(count, _LEAST_COLUMNS) - 1).bit_length()
-    return min(count, max(most_coefficients(penalty) // len(penalty.free), 1))
+_ROUGH = Stopping(NEAR, 15)
 
 
 @dataclass(frozen=True)
 class _Growing(ProximalNewton):
     def working_set(self, objective: Objective, urgencies: np.ndarray) -> np.ndarray:
         in_use = int(np.isinf(urgencies).sum())
-        count = min(int((urgencies > 0.9).sum()), 2 * in_use + _LEAST_COLUMNS - 2)
-        return most_urgent(urgencies, padded_count(objective.rows, count, objective.penalty))
+        count = min(int((urgencies > 0.9).sum()), 2 * in_use + _ENTRANTS)
+        return most_urgent(urgencies, min(padded_count(objective, count), self.most_columns))
 
 
 def run_lasso_quickly(
     objective: Objective, source: Source, stopping: Stopping, theta: np.ndarray | None
 ) -> Run:
-    """On many rows, let a sample give the start and the Hessian. If it misleads, start again."""
+    """As a path of one penalty, where a sample of the rows or a copy of some columns saves work."""
     penalty, size = objective.penalty, objective.penalty.free.size
     stride = min(source.n_rows // max(ROWS_PER_COEFFICIENT * size, _LEAST_SAMPLE_ROWS), _STRIDE)
     has_room = stopping.early and stopping.max_steps >= _QUICK_STEPS
-    if stride < 2 or size > most_coefficients(penalty) or not has_room:
+    if not (has_room and (stride > 1 or is_worth_copying(objective))):
         return run_lasso(objective, stopping, theta)
-    sample, columns = replace(objective, rows=source.sample(stride)), np.arange(len(penalty.ridge))
-    start = run_lasso(sample, _ROUGH, None).point.theta if theta is None else theta
-    with single_threaded_blas(), np.errstate(all="ignore"):
-        anchor = Anchor(start, columns, loss_hessian(sample, start, columns, SINGLE))
-        alone = Members(objective, np.ones(1), 1)
-        found = polish(alone, start[None], alone.gradients(start[None]), anchor, stopping.tol)
-    if found.errors[0] > stopping.tol:
-        return run_lasso(objective, stopping, found.thetas[0] if found.errors[0] < NEAR else theta)
-    point = objective.evaluate(canonical(found.thetas[0], penalty))
-    return Run(point, Code.CONVERGED, int(found.steps[0]))
+    if theta is None and stride > 1:
+        theta = run_lasso(replace(objective, rows=source.sample(stride)), _ROUGH, None).point.theta
+    track = Track(np.ones(1), np.zeros(penalty.free.shape) if theta is None else theta)
+    march(objective, stopping, track, run_lasso)
+    point = objective.evaluate(canonical(track.thetas[0], penalty))
+    return Run(point, Code(track.codes[0]), int(track.steps[0]))
 
 
 def run_lasso(objective: Objective, stopping: Stopping, theta: np.ndarray | None) -> Run:
@@ -73,6 +56,6 @@ def run_lasso(objective: Objective, stopping: Stopping, theta: np.ndarray | None
     theta = np.zeros(penalty.free.shape) if theta is None else theta
     with single_threaded_blas(), np.errstate(all="ignore"):
         metric = Diagonal.of(Moments.of(objective.rows), 0.25, penalty)
-        solver = _Growing(metric, most_coefficients(penalty) // len(theta))
+        solver = _Growing(metric, most_columns(penalty))
         run = run_on_host(solver, objective, stopping, objective.evaluate(theta))
     return run._replace(point=run.point._replace(theta=canonical(run.point.theta, penalty)))

@@ -9,22 +9,22 @@ import numpy as np
 from jaxlogit.core.arrays import Array
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.rows import Rows
-from jaxlogit.engine import working_set
 from jaxlogit.engine.estimate import Estimate, Status, estimate, needs_proof
-from jaxlogit.engine.lasso import compiles_each_width
+from jaxlogit.engine.lasso import run_lasso
 from jaxlogit.engine.march import Track, march
-from jaxlogit.engine.polish import Members
 from jaxlogit.engine.problem import Problem
+from jaxlogit.engine.routes import run_auto
+from jaxlogit.engine.runs import Run
 from jaxlogit.engine.threads import single_threaded_blas
+from jaxlogit.engine.working_set import is_worth_copying, working_set
 from jaxlogit.options import SolverOptions
-from jaxlogit.solvers.loop import Code
+from jaxlogit.solvers.loop import Stopping
 from jaxlogit.solvers.method import split_theta, stopping_rule
 from jaxlogit.solvers.proximal import canonical
 
 TOL = 1e-7
 _CRUSHING = 1e100  # a lasso that leaves only the unpenalised terms
 _LEAST_L1_RATIO = 1e-3  # below this, the grid is a ridge's
-_WIDTH = 10  # rows of coefficients in one pass
 
 
 class Solutions(NamedTuple):
@@ -42,17 +42,16 @@ class PathFinder:
         self.problem, self.unit = problem, problem.penalty(1.0)
         self.variance = problem.moments.variance
         self.objective = Objective(problem.likelihood, problem.source, self.unit)
-        n_scores = problem.likelihood.n_scores
-        self.width = max(_WIDTH // n_scores, 1) if compiles_each_width(problem.source) else 1
 
     def grid(self, count: int) -> np.ndarray:
         """Penalties evenly spaced in their logarithm, from a null model to a nearly free one."""
         lasso, ridge = self.problem.penalty(1.0, 1.0).lasso, self.problem.penalty(1.0, 0.0).ridge
         if lasso is None or not (is_open := (lasso > 0) & (self.variance > 0)).any():
             raise ValueError("No term that varies is penalised, so there is no penalty to choose.")
-        gradients, residuals = Members(self.objective, np.zeros(1), self.width).gradients(
-            self._null[None]
-        )
+        working = working_set(self.objective, count)
+        working.choose(np.flatnonzero(lasso == 0))
+        with single_threaded_blas():
+            gradients, residuals = working.all_gradients(self._null[None])
         pulls, l1_ratio = abs(gradients[0]).max(0)[is_open], self.problem.model.l1_ratio
         weight = self.problem.source.sum(_weight)
         # Where no column pulls at all, chance sets the scale.
@@ -119,17 +118,12 @@ class PathFinder:
             free = self._diagnosis.objective.penalty.free
             objective = replace(objective, penalty=self.unit._replace(free=free))
         stopping = stopping_rule(replace(options, tol=TOL if options.tol is None else options.tol))
-        is_wide = working_set.suits(source, objective)  # other rows then make a poor guide
+        is_wide = is_worth_copying(objective)  # other rows then make a poor guide
         if guide is not None:
             guide = None if is_wide else source.frame.from_data(guide) * objective.penalty.free
         start = self._null if guide is None else guide[0]
         track = Track(strengths, start, np.sqrt(self.variance), guide)
-        with single_threaded_blas(), np.errstate(all="ignore"):
-            if is_wide:
-                working_set.march_by_working_sets(objective, stopping, track)
-            else:
-                march(objective, stopping, track, self.width if len(strengths) > 1 else 1)
-        assert Code.RUNNING not in track.codes
+        march(objective, stopping, track, _carefully)
         return track
 
     @cached_property
@@ -150,11 +144,17 @@ class PathFinder:
             return self.problem.source.frame.from_data(self._diagnosis.theta)
         theta = np.zeros(self.problem.shape)
         if self.unit.free[0, 0]:
-            gradients, _ = Members(self.objective, np.zeros(1), self.width).gradients(theta[None])
+            gradients, _ = working_set(self.objective, 2).gradients(theta[None, :, :1])
             shares = 1 / max(len(theta), 2) - gradients[0, :, 0]
             logs = np.log(np.maximum(np.append(shares, 1 - shares[0]), 1e-15))
             theta[:, 0] = logs[:-1] - (logs[-1] if len(theta) == 1 else logs[:-1].mean())
         return theta
+
+
+def _carefully(objective: Objective, stopping: Stopping, theta: np.ndarray) -> Run:
+    if objective.penalty.lasso is not None:
+        return run_lasso(objective, stopping, theta)
+    return run_auto(objective, objective.rows, stopping, theta)[0]  # type: ignore[arg-type]
 
 
 def _weight(block: Rows) -> Array:

@@ -1,83 +1,193 @@
-"""A lasso path on wide data: fit a few likely columns, then check all the others in one pass."""
+"""The columns that a lasso is fitted on for the moment, and derivatives of the mean loss there.
+
+Coefficients come for several fits at once, as (M, K, columns), so that they share each product.
+"""
 
 from collections.abc import Callable, Iterable
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxlogit.core.objective import Objective
+from jaxlogit.core.arrays import Array
+from jaxlogit.core.derivatives import Curvature, over_rows
+from jaxlogit.core.model import Likelihood
+from jaxlogit.core.objective import Objective, Penalty
 from jaxlogit.core.rows import Rows
-from jaxlogit.engine.march import Track, march
-from jaxlogit.engine.polish import row_slopes
+from jaxlogit.data.checks import is_sparse
 from jaxlogit.engine.source import Source, add
-from jaxlogit.engine.sparse import compiled_rows
 from jaxlogit.engine.threads import WORKERS, in_shares
-from jaxlogit.solvers.loop import Code, Stopping
-from jaxlogit.solvers.proximal import most_urgent, narrowed
+from jaxlogit.solvers.proximal import loss_hessian, narrowed
+from jaxlogit.solvers.quadratic import Face
 
-_GROUP = 4  # penalties that share a working set and a check
-_MARGIN = 0.9  # of the lasso's threshold: a column that is predicted to come this near is kept
-_LEAST_COLUMNS = 512
-_LEAST_ROWS = 2**10
-_CONVERTED_CELLS = 2**20
-
-
-def suits(source: Source, objective: Objective) -> bool:
-    """Whether most columns will stay at zero, and the rest can be copied."""
-    is_at_hand = isinstance(source.X, np.ndarray) and type(source) is Source
-    is_wide = source.n_columns > max(source.n_rows, _LEAST_COLUMNS)
-    return objective.penalty.lasso is not None and is_at_hand and is_wide
+import os
+E = lambda k, v: type(v)(os.environ.get(k, v))
+ALL_COLUMNS = 256  # coefficients: up to here, choosing among them saves nothing
+ROWS_PER_COEFFICIENT = 48  # in a sample for the Hessian
+_SINGLE = Curvature(single=True)
+_STALE = E("ST", 0.15)  # a change in the scores that calls for a new Hessian
+_COMPILED_WIDTH, _HOST_WIDTH = E("CW", 10), E("WD", 4)  # in one pass: rows of coefficients, and fits
+_LEAST_COLUMNS, _LEAST_ROWS = 64, 2**10  # that compiled code is padded to
+_COPIED_CELLS, _CONVERTED_CELLS = E("CC", 2**24), 2**23
 
 
-def march_by_working_sets(objective: Objective, stopping: Stopping, track: Track) -> None:
-    """As `march`."""
-    source: Any = objective.rows
-    unit, store, count = objective.penalty, _Store(source), len(track.strengths)
-    assert unit.lasso is not None
-    # The strength at which each column would join.
-    pulls = store.pulls(objective, np.flatnonzero(unit.lasso == 0), track.start[None]) / unit.lasso
-    for first in range(0, count, _GROUP):
-        group = np.arange(first, min(first + _GROUP, count))
-        strengths = track.strengths[group, None]
-        used = track.before(first).any(0) | (unit.lasso == 0)
-        ahead = pulls[-1] * (pulls[-1] / pulls[0]) ** (len(group) / max(len(pulls) - 1, 1))
-        urgencies = np.where(used, np.inf, np.nan_to_num(ahead) / strengths[-1])
-        chosen = np.zeros(len(used), bool)
-        wanted = urgencies > _MARGIN
-        while True:
-            room = 2 * max(chosen.sum(), used.sum()) + _LEAST_COLUMNS // 2
-            chosen[most_urgent(urgencies, int(min((wanted | chosen).sum(), room)))] = True
-            columns = np.flatnonzero(chosen)
-            _march_on(store, columns, objective, stopping, track, group)
-            pulls = store.pulls(objective, columns, track.thetas[group]) / unit.lasso
-            broken = ((pulls > strengths) & ~chosen).any(1)
-            if not broken.any():
-                break
-            track.codes[group[broken]], track.is_near[group] = Code.RUNNING, True
-            urgencies = np.where(chosen, np.inf, (pulls / strengths).max(0))
-            wanted = urgencies > _MARGIN
+def most_columns(penalty: Penalty) -> int:
+    """In use, for a Hessian. A ridge helps L-BFGS, which then wins sooner."""
+    return max((1024 if penalty.ridge.any() else 2048) // len(penalty.free), 1)
 
 
-def _march_on(
-    store: "_Store",
-    columns: np.ndarray,
-    objective: Objective,
-    stopping: Stopping,
-    track: Track,
-    group: np.ndarray,
-) -> None:
-    """Finish the group's fits as if these were the only columns."""
-    span = slice(max(group[0] - 3, 0), group[-1] + 1)  # with those that guesses start from
-    part = copy(track)
-    part.strengths, part.codes = track.strengths[span], track.codes[span]
-    part.steps, part.is_near = track.steps[span], track.is_near[span]
-    part.start, part.spread = track.start[:, columns], track.spread[columns]
-    part.thetas = track.thetas[span][..., columns]
-    penalty = narrowed(objective.penalty, columns)
-    march(Objective(objective.likelihood, _Narrow(store.rows(columns)), penalty), stopping, part, 1)
-    track.thetas[group[0] : span.stop, :, columns] = part.thetas[-len(group) :]
+def padded_count(objective: Objective, count: int) -> int:
+    """Columns for a Hessian that needs `count`: one of a few sizes, where each compiles."""
+    padded = 1 << (max(count, _LEAST_COLUMNS) - 1).bit_length()
+    limit = 2 * most_columns(objective.penalty) if _is_compiled(objective.rows) else 0
+    return max(min(padded, limit), count)
+
+
+def is_worth_copying(objective: Objective) -> bool:
+    """Whether a lasso chooses among many columns, which are at hand and not too long."""
+    source = objective.rows
+    if type(source) is not Source or not isinstance(source.X, np.ndarray):
+        return False
+    n, d = source.X.shape
+    is_wide = d > ALL_COLUMNS and (d > n or n * d <= _COPIED_CELLS)
+    return is_wide and objective.penalty.lasso is not None and source.frame.basis is None
+
+
+def working_set(objective: Objective, n_fits: int) -> "WorkingSet":
+    kind, width = _Copied if is_worth_copying(objective) else WorkingSet, _HOST_WIDTH
+    if kind is WorkingSet and _is_compiled(objective.rows):
+        width = max(_COMPILED_WIDTH // objective.likelihood.n_scores, 1)
+    return kind(objective, width if n_fits > 1 else 1)
+
+
+def _is_compiled(rows: Any) -> bool:
+    """Whether XLA takes the products with X, and not SciPy or NumPy."""
+    return isinstance(rows, Source) and not is_sparse(rows.X)
+
+
+@dataclass
+class Anchor:
+    """The Hessian of the mean loss at one point of a working set."""
+
+    theta: np.ndarray
+    hessian: np.ndarray
+    residual: float
+    face: Face | None = None  # the last that was factored
+
+    def distance(self, theta: np.ndarray) -> float:
+        """How far a typical row's score is from its value here."""
+        move = (theta - self.theta).ravel().astype(self.hessian.dtype)
+        return float(np.sqrt(abs(move @ self.hessian @ move / self.hessian[0, 0])))
+
+
+class WorkingSet:
+    """The columns stay where they are, so each pass reads all of them."""
+
+    def __init__(self, objective: Objective, width: int) -> None:
+        """Passes are padded to `width` fits, so that they compile once."""
+        self.whole, self.width = objective, width
+        self.objective = objective  # what a pass sums over
+        self.scope: Any = slice(None)  # and the columns which that has
+        self.columns, self.penalty = np.arange(1), narrowed(objective.penalty, np.arange(1))
+        self.anchor: Anchor | None = None
+
+    def choose(self, columns: np.ndarray) -> None:
+        self.columns, self.penalty = columns, narrowed(self.whole.penalty, columns)
+        self.anchor = None
+
+    def anchor_near(self, theta: np.ndarray, exact: bool) -> Anchor:
+        if exact or self.anchor is None or not self.anchor.distance(theta) < _STALE:
+            self.anchor = Anchor(theta, *self._hessian(theta, may_sample=not exact))
+        return self.anchor
+
+    def widened(self, thetas: np.ndarray) -> np.ndarray:
+        """With zeros for the other columns."""
+        wide = np.zeros((*thetas.shape[:-1], len(self.whole.penalty.ridge)))
+        wide[..., self.columns] = thetas
+        return wide
+
+    def gradients(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """And each fit's residual, as in a Point."""
+        gradients, residuals = self.all_gradients(self.widened(thetas))
+        return gradients[..., self.columns], residuals
+
+    def all_gradients(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `gradients`, but from and for all columns."""
+        rows, likelihood = self.whole.rows, self.whole.likelihood
+        sums, sizes, weight = rows.sum(_gradient_sums, likelihood, self._stacked(thetas))
+        count = len(thetas)
+        return sums.reshape(-1, *thetas.shape[1:])[:count] / weight, sizes[:count] / weight
+
+    def _stacked(self, thetas: np.ndarray) -> np.ndarray:
+        stacked = np.zeros((self.width, *thetas.shape[1:]))
+        stacked[: len(thetas)] = thetas
+        return stacked.reshape(-1, thetas.shape[2])
+
+    def _hessian(self, theta: np.ndarray, may_sample: bool) -> tuple[np.ndarray, float]:
+        objective: Any = self.whole
+        worthwhile = theta.size // (16 + 16 * self.width)  # it should cost about as much as a pass
+        stride = min(worthwhile, objective.rows.n_rows // (ROWS_PER_COEFFICIENT * theta.size))
+        if may_sample and stride > 1:
+            objective = replace(objective, rows=objective.rows.sample(stride))
+        return loss_hessian(objective, self.widened(theta), self.columns, _SINGLE)
+
+
+class _Copied(WorkingSet):
+    """The columns of a wide array are copied side by side, and NumPy multiplies them."""
+
+    def __init__(self, objective: Objective, width: int) -> None:
+        super().__init__(objective, width)
+        self.source: Any = objective.rows
+        n = self.source.n_rows
+        y, weight, offset = self.source.columns(0, n)
+        weight = np.ones(n) if weight is None else weight
+        padding = (0, max(1 << (n - 1).bit_length(), _LEAST_ROWS) - n)
+        y, share = (jax.device_put(np.pad(c, padding)) for c in (y, weight / weight.sum()))
+        offset = None if offset is None else np.pad(offset, padding)[:, None]
+        self.store = np.empty((0, n))
+        self.rows = _HostRows(self.store.T, y, share, offset)
+        self.choose(self.columns)
+
+    def choose(self, columns: np.ndarray) -> None:
+        """Gathering from rows is slow, so those that stay keep their places if they can."""
+        order, count = np.zeros(len(columns) - 1, int), len(columns) - 1
+        old = self.columns[1 : count + 1]
+        order[: len(old)] = np.where(np.isin(old, columns), old, 0)
+        places, new = np.flatnonzero(order == 0), np.setdiff1d(columns[1:], order)
+        order[places] = new
+        if count > len(self.store):  # pages that are never touched cost nothing
+            kept, self.store = self.store[: len(old)], np.empty((4 * count, self.source.n_rows))
+            self.store[: len(old)] = kept
+        self.store[places] = (self.source.X[:, new - 1] - self.source.frame.centre[new - 1]).T
+        super().choose(np.append(0, order))
+        self.rows, self.scope = self.rows._replace(X=self.store[:count].T), self.columns
+        self.objective = Objective(self.whole.likelihood, self.rows, self.penalty)
+
+    def gradients(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes = self._slopes(thetas)
+        return self.rows.pull(slopes).reshape(thetas.shape), abs(slopes).reshape(len(thetas), -1).sum(1)
+
+    def all_gradients(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        X, (n, d) = self.source.X, self.source.X.shape
+        slopes = self._slopes(thetas[..., self.columns])
+        step = max(min(-(-n // WORKERS), _CONVERTED_CELLS // d), 1)
+
+        def total(starts: Iterable[int]) -> np.ndarray:
+            return add(slopes[:, at : at + step] @ X[at : at + step] for at in starts)
+
+        firsts = slopes.sum(1, keepdims=True)
+        sums = add(in_shares(total, range(0, n, step))) - firsts * self.source.frame.centre
+        residuals = abs(slopes).reshape(len(thetas), -1).sum(1)
+        return np.hstack([firsts, sums]).reshape(thetas.shape), residuals
+
+    def _hessian(self, theta: np.ndarray, may_sample: bool) -> tuple[np.ndarray, float]:
+        return loss_hessian(self.objective, theta, np.arange(theta.shape[1]), _SINGLE)
+
+    def _slopes(self, thetas: np.ndarray) -> np.ndarray:
+        rows, scores = self.rows, self.rows.scores(self._stacked(thetas))
+        slopes = _row_slopes(self.whole.likelihood, scores, rows.y, rows.weight)
+        return np.asarray(slopes)[: len(thetas) * thetas.shape[1], : len(rows.X)]
 
 
 class _HostRows(Rows):
@@ -92,65 +202,39 @@ class _HostRows(Rows):
         return super().pull(values[:, : len(self.X)])
 
     def gram(self, values: np.ndarray, single: bool = False) -> np.ndarray:
-        values = values[:, : len(self.X)]
-        if len(values) > 1 or values.min() < 0:
-            return super().gram(values, single)
-        root = np.empty((1 + self.X.shape[1], len(self.X)), np.float32 if single else float)
-        root[0] = np.sqrt(values[0])
-        np.multiply(self.X.T, root[0], out=root[1:], dtype=root.dtype, casting="same_kind")
-        return (root @ root.T)[None]  # BLAS computes half of a product of this form
+        n, d = self.X.shape
+        root = np.empty((1 + d, n), np.float32 if single else float)
+        grams = np.empty((len(values), 1 + d, 1 + d), root.dtype)
+        for gram, each in zip(grams, values[:, :n], strict=True):
+            root[0] = np.sqrt(abs(each))
+            np.multiply(self.X.T, root[0], out=root[1:], dtype=root.dtype, casting="same_kind")
+            # BLAS computes only half of a matrix times its own transpose.
+            signed = root if each.min() >= 0 else root * np.sign(each).astype(root.dtype)
+            np.matmul(signed, root.T, out=gram)
+        return grams
 
     def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
+        from jaxlogit.engine.sparse import compiled_rows  # SciPy's sparse arrays are slow to import
+
         return compiled_rows(function, *args)
 
-
-@dataclass(frozen=True)
-class _Narrow:
-    """What `march` needs of a Source."""
-
-    block: _HostRows
-    n_rows: int = 0  # too few to sample
-
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
-        return function(self.block, *args)
+        return function(self, *args)
 
 
-class _Store:
-    """Columns of a row-major array are slow to gather, so keep those that were asked for last."""
+def _gradient_sums(block: Rows, likelihood: Likelihood, thetas: Array) -> tuple[Array, ...]:
+    slopes = block.per_row(_row_slopes, likelihood, block.scores(thetas), block.y, block.weight)
+    sizes = abs(slopes).reshape(len(thetas) // likelihood.n_scores, -1).sum(1)
+    return block.pull(slopes), sizes, block.weight.sum()
 
-    def __init__(self, source: Source) -> None:
-        self.source, n = source, source.n_rows
-        y, weight, offset = source.columns(0, n)
-        padding = (0, max(1 << (n - 1).bit_length(), _LEAST_ROWS) - n)
-        self.y, self.weight = (
-            np.pad(c, padding) for c in (y, np.ones(n) if weight is None else weight)
-        )
-        self.offset = None if offset is None else np.pad(offset, padding)[:, None]
-        self.columns, self.kept = np.zeros(0, int), np.zeros((0, n))
 
-    def rows(self, columns: np.ndarray) -> _HostRows:
-        if not np.array_equal(wanted := columns[1:] - 1, self.columns):
-            X, is_new = np.empty((len(wanted), self.source.n_rows)), ~np.isin(wanted, self.columns)
-            X[~is_new] = self.kept[np.isin(self.columns, wanted)]
-            new = wanted[is_new]
-            X[is_new] = (self.source.X[:, new] - self.source.frame.centre[new]).T
-            self.columns, self.kept = wanted, X
-        return _HostRows(self.kept.T, self.y, self.weight, self.offset)
+@jax.jit
+def _row_slopes(likelihood: Likelihood, scores: Array, y: Array, weight: Array) -> Array:
+    # Without the barriers, XLA would redo these for each fit, and the slopes for each column.
+    y, weight = jax.lax.optimization_barrier((y.astype(scores.dtype), weight))
 
-    def pulls(self, objective: Objective, columns: np.ndarray, thetas: np.ndarray) -> np.ndarray:
-        """(M, p): the size of the loss's gradient, for thetas that are zero in other columns."""
-        block, (n, d) = self.rows(columns), self.source.X.shape
-        scores = block.scores(thetas[..., columns].reshape(-1, len(columns)))
-        slopes, _, weight = block.per_row(
-            row_slopes, objective.likelihood, scores, block.y, block.weight
-        )
-        step = max(min(-(-n // WORKERS), _CONVERTED_CELLS // d), 1)
+    def of_fit(scores: Array) -> Array:
+        return -over_rows(jax.grad(likelihood), scores, y, weight)
 
-        def total(starts: Iterable[int]) -> np.ndarray:
-            spans = (slice(start, min(start + step, n)) for start in starts)
-            return add(slopes[:, span] @ self.source.X[span] for span in spans)
-
-        sums = add(in_shares(total, range(0, n, step))) - np.outer(
-            slopes.sum(1), self.source.frame.centre
-        )
-        return np.pad(abs(sums).reshape(len(thetas), -1, d).max(1), ((0, 0), (1, 0))) / weight
+    slopes = jax.vmap(of_fit)(scores.reshape(-1, likelihood.n_scores, len(y)))
+    return jax.lax.optimization_barrier(slopes).reshape(scores.shape)

@@ -59,22 +59,23 @@ def narrowed(penalty: Penalty, columns: Array) -> Penalty:
 
 def loss_hessian(
     objective: Objective, theta: Array, columns: Array, curvature: Curvature = EXACT
-) -> Array:
-    """Of the mean loss, in these columns of every class."""
+) -> tuple[Array, Array]:
+    """Of the mean loss, in these columns of every class; and the residual, as in a Point."""
     rows, penalty = objective.rows, narrowed(objective.penalty, columns)
     if len(columns) < theta.shape[1]:
         rows = Selected.of(rows, columns, theta)
     sums = rows.sum(derivatives, objective.likelihood, curvature, theta[:, columns])
     mean = sums.curvature / sums.weight.astype(sums.curvature.dtype)
     if len(theta) == 1:
-        return mean[0]
+        return mean[0], sums.residual / sums.weight
     lasso = penalty.ridge if penalty.lasso is None else penalty.ridge + penalty.lasso
     # Shifting all classes is of no use under a ridge, nor where the lasso's pulls cancel.
     signs = namespace(theta).sign(theta[:, columns])
     centred = penalty.lasso is None or (signs.sum(0) == 0) & (signs != 0).all(0) & (
         penalty.ridge == 0
     )
-    return hessian(mean, Penalty(0 * lasso, lasso, penalty.free), centred).astype(mean.dtype)
+    matrix = hessian(mean, Penalty((0 * lasso).astype(mean.dtype), lasso, penalty.free), centred)
+    return matrix, sums.residual / sums.weight
 
 
 def urgency(penalty: Penalty, theta: Array, gradient: Array) -> Array:
@@ -90,7 +91,7 @@ def most_urgent(urgencies: Array, count: int) -> Array:
     xp = namespace(urgencies)
     if count >= len(urgencies):
         return xp.arange(len(urgencies))
-    return xp.sort(xp.argsort(-urgencies, stable=True)[:count])
+    return xp.sort(xp.argpartition(-urgencies, count)[:count])
 
 
 @jax.tree_util.register_dataclass
@@ -133,7 +134,7 @@ class ProximalNewton:
             point.theta,
             self.working_set(objective, urgencies),
         )
-        matrix = loss_hessian(objective, theta, columns)
+        matrix, _ = loss_hessian(objective, theta, columns)
         ridge, lasso, free = narrowed(objective.penalty, columns)
         diagonal = xp.tile(ridge, len(theta)) + damping(matrix)
         if not objective.likelihood.is_logistic:  # it may not be concave

@@ -5,7 +5,7 @@ the coefficients that may be non-zero, or as near as their signs allow. Coeffici
 leave the face; once none does, those that break the KKT conditions join. The value never rises.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,31 +14,49 @@ from jaxlogit.solvers.metric import Factored, restrict
 
 _MOST_ROUNDS = 100
 _LEAST_ENTRANTS = 32
+_LEAST_REUSED = 128  # coefficients: fewer are quicker to factor afresh
 
 
 class Face(NamedTuple):
-    """Some coefficients, and the Hessian on them, factored."""
+    """Some coefficients, and `hessian + diag(diagonal)` on them, factored."""
 
     mask: Array
     factor: Array
+    # Compiled code masks the other coefficients. The host leaves them out, and keeps these:
+    order: Array = None
+    diagonal: Array = None
 
     @classmethod
-    def of(cls, hessian: Array, diagonal: Array, mask: Array) -> "Face":
-        """For `hessian + diag(diagonal)`. The host leaves out what compiled code must mask."""
+    def of(cls, model: "Quadratic", mask: Array, like: "Face | None") -> "Face":
+        """`like` has the same Hessian. Its factor holds up to the first coefficient that leaves."""
+        hessian, diagonal = model.hessian, model.diagonal
         if namespace(hessian, mask) is not np:
             return cls(mask, Factored.of(restrict(hessian[None], diagonal[None], mask[None])))
-        from scipy.linalg import lapack
+        from scipy.linalg import blas
 
-        factor = lapack.spotrf if hessian.dtype == np.float32 else lapack.dpotrf
-        inside = mask.nonzero()[0]
-        for damping in (0, 1e-5, 1e-3, 1, 1e3):
-            matrix = hessian.take(inside, 0).take(inside, 1)
-            own = matrix.ravel()[:: len(inside) + 1]
-            own += diagonal[inside] + damping * abs(own)
-            lower, failed = factor(matrix.T, lower=True, clean=False, overwrite_a=True)
-            if not failed:
-                return cls(mask, lower)
-        return cls(mask, lower * np.nan)
+        order = mask.nonzero()[0]
+        if len(order) < _LEAST_REUSED:
+            return cls(mask, _cholesky(hessian.take(order, 0).take(order, 1), diagonal[order]), order)
+        # Small coefficients are the likeliest to leave, so they come last.
+        order = order[np.argsort(-(model.theta[order] ** 2) * hessian.diagonal()[order])]
+        is_like = like is not None and np.array_equal(like.diagonal, diagonal)
+        kept = np.append(mask[like.order], False).argmin() if like and is_like else 0
+        if like is None or 2 * kept < len(order):
+            factor = _cholesky(hessian.take(order, 0).take(order, 1), diagonal[order])
+            return cls(mask, factor, order, diagonal)
+        stay = kept + mask[like.order[kept:]].nonzero()[0]
+        new = order[~like.mask[order]]
+        order = np.concatenate([like.order[:kept], like.order[stay], new])
+        rows, border = hessian[order[kept:]], like.factor[stay, :kept]
+        if len(new):
+            solve = blas.get_blas_funcs("trsm", [like.factor])
+            entrants = solve(1, like.factor, rows[len(stay) :].take(like.order, 1).T, lower=True)
+            border = np.concatenate([border, entrants[:kept].T])
+        factor = np.empty((len(order), len(order)), hessian.dtype, order="F")
+        factor[:kept, :kept], factor[kept:, :kept] = like.factor[:kept, :kept], border
+        rest = rows.take(order[kept:], 1)
+        factor[kept:, kept:] = _cholesky(rest - border @ border.T, diagonal[order[kept:]], rest)
+        return cls(mask, factor, order, diagonal)
 
     def solve(self, vector: Array) -> Array:
         """H⁻¹v on the face, and zero off it."""
@@ -49,9 +67,23 @@ class Face(NamedTuple):
         solve = blas.strsv if self.factor.dtype == np.float32 else blas.dtrsv
         result = np.zeros(len(vector))
         if len(self.factor):
-            half = solve(self.factor, vector[self.mask], lower=True)
-            result[self.mask] = solve(self.factor, half, lower=True, trans=True)
+            half = solve(self.factor, vector[self.order], lower=True)
+            result[self.order] = solve(self.factor, half, lower=True, trans=True)
         return result
+
+
+def _cholesky(matrix: np.ndarray, diagonal: np.ndarray, sizes: Array = None) -> np.ndarray:
+    """The lower triangle is the factor. If there is none, add a share of the diagonal of `sizes`."""
+    from scipy.linalg import lapack
+
+    factor = lapack.spotrf if matrix.dtype == np.float32 else lapack.dpotrf
+    own, sizes = matrix.diagonal() + diagonal, abs((matrix if sizes is None else sizes).diagonal())
+    for share in (0, 1e-5, 1e-3, 1, 1e3):
+        matrix.flat[:: len(matrix) + 1] = own + share * sizes
+        lower, failed = factor(matrix.T, lower=True, clean=False)
+        if not failed:
+            return lower
+    return lower * np.nan
 
 
 class _Round(NamedTuple):
@@ -73,14 +105,13 @@ class Quadratic(NamedTuple):
     lasso: Array
     free: Array
 
-    def minimum(self, known: Face | None = None) -> tuple[Array, Face]:
-        """theta + d, with exact zeros, and its face. `known` is a face to try first."""
-        xp = namespace(self.gradient)
-        mask = self._widened(self.theta, self.gradient) if known is None else known.mask
+    def minimum(self, like: Face | None = None) -> tuple[Array, Face]:
+        """theta + d, with exact zeros, and its face. See `Face.of` for `like`."""
+        xp, mask = namespace(self.gradient), self._widened(self.theta, self.gradient)
         # Compiled code needs a Face of the right shape to start from; the compiler drops its work.
         zero = xp.zeros_like(self.gradient[0])
         blank = None if xp is np else Factored(0 * self.hessian[None], 0 * self.theta[None], zero)
-        first = _Round(self.theta, self.gradient, mask, known or Face(mask, blank), zero > 0, zero)
+        first = _Round(self.theta, self.gradient, mask, like or Face(mask, blank), zero > 0, zero)
         last = repeat_while(lambda r: ~r.finished & (r.count < _MOST_ROUNDS), self._advance, first)
         return last.x, last.face
 
@@ -92,20 +123,23 @@ class Quadratic(NamedTuple):
         excess = xp.where(outside, abs(slope), 0) / xp.where(outside, self.lasso, 1)
         violates = excess > 1 + 64 * float(np.finfo(x.dtype).eps)
         room = xp.maximum(mask.sum() // 2, _LEAST_ENTRANTS)
+        if xp is np and violates.sum() <= room:
+            return mask | violates
         return mask | (violates & (excess >= xp.sort(excess)[xp.maximum(len(x) - room, 0)]))
 
     def _advance(self, state: _Round) -> _Round:
         xp, x = namespace(state.slope), state.x
-        is_known = xp is np and state.count == 0 and state.face.factor is not None
-        face = state.face if is_known else Face.of(self.hessian, self.diagonal, state.mask)
+        face = Face.of(self, state.mask, state.face)
         sign = xp.where(x != 0, xp.sign(x), -xp.sign(state.slope))
         pull = state.slope + self.lasso * sign
         step = -face.solve(pull)
         inward = (step * sign < 0) & (self.lasso > 0)
         reach = xp.where(inward, -x / xp.where(inward, step, 1), np.inf)  # where each one hits zero
 
+        bend = self._times(step, slice(None))
+
         def whole() -> _Round:
-            slope = state.slope + self._times(step[None])[0]
+            slope = state.slope + bend
             mask = self._widened(x + step, slope)
             return _Round(x + step, slope, mask, face, ~(mask & ~face.mask).any(), state.count + 1)
 
@@ -116,7 +150,9 @@ class Quadratic(NamedTuple):
             moves = xp.where(
                 reach[None] <= lengths[:, None], -x[None], lengths[:, None] * step[None]
             )
-            bends = self._times(moves)
+            stopped = np.flatnonzero(reach <= 1) if xp is np else slice(None)
+            shortfalls = moves - lengths[:, None] * step[None]
+            bends = lengths[:, None] * bend[None] + self._times(shortfalls, stopped)
             values = (moves * (pull[None] + bends / 2)).sum(1)
             # Standing still is progress only if an entrant that points the wrong way leaves.
             best = xp.where((lengths > 0) | (reach == 0).any(), values, np.inf).argmin()
@@ -126,8 +162,10 @@ class Quadratic(NamedTuple):
 
         return select((reach <= 1).any(), projected, whole)
 
-    def _times(self, moves: Array) -> Array:
-        return moves.astype(self.hessian.dtype) @ self.hessian + moves * self.diagonal[None]
+    def _times(self, moves: Array, used: Any) -> Array:
+        """The matrix times moves that are zero outside `used`."""
+        diagonal = self.diagonal if moves.ndim == 1 else self.diagonal[None]
+        return moves[..., used].astype(self.hessian.dtype) @ self.hessian[used] + moves * diagonal
 
 
 def damping(hessian: Array, share: float | None = None) -> Array:

@@ -1,4 +1,4 @@
-"""Proximal Newton from the host, where the working set can grow with the fit."""
+"""One lasso fit from the host: by the march of a path, or by safeguarded proximal Newton."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.objective import Objective
-from jaxlogit.engine.march import NEAR, Track, march
+from jaxlogit.engine.march import ROUGH, Track, march
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.engine.source import Source
 from jaxlogit.engine.threads import single_threaded_blas
@@ -23,7 +23,6 @@ from jaxlogit.solvers.proximal import ProximalNewton, canonical, most_urgent
 _ENTRANTS = 62
 _STRIDE, _LEAST_SAMPLE_ROWS = 8, 8192
 _QUICK_STEPS = 200  # a lower max_steps is counted in plain Newton steps
-_ROUGH = Stopping(NEAR, 15)
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def run_lasso_quickly(
     if not (has_room and (stride > 1 or is_worth_copying(objective))):
         return run_lasso(objective, stopping, theta)
     if theta is None and stride > 1:
-        theta = run_lasso(replace(objective, rows=source.sample(stride)), _ROUGH, None).point.theta
+        theta = run_lasso(replace(objective, rows=source.sample(stride)), ROUGH, None).point.theta
     track = Track(np.ones(1), np.zeros(penalty.free.shape) if theta is None else theta)
     march(objective, stopping, track, run_lasso)
     point = objective.evaluate(canonical(track.thetas[0], penalty))

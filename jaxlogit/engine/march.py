@@ -21,7 +21,7 @@ from jaxlogit.solvers.loop import Code, Stopping
 
 Careful = Callable[[Objective, Stopping, np.ndarray], Run]
 
-NEAR = 0.05  # an error small enough for its theta to be worth going on from
+ROUGH = Stopping(0.05, 15)  # an error this small makes a theta worth going on from
 _REACH = 16  # the ratio of penalties that one group may span without a guide
 _TRIES = 4  # Hessians, before the careful solver takes over a fit
 _MOST_RIDGE = 600  # coefficients: past this, L-BFGS beats a factorisation for each penalty
@@ -73,7 +73,10 @@ class Track:
 
 
 def march(objective: Objective, stopping: Stopping, track: Track, careful: Careful) -> None:
-    """Finish the track's fits. The objective's penalty has a strength of 1."""
+    """Finish the track's fits. The objective's penalty has a strength of 1.
+
+    `careful` is a solver with a line search, for the fits that `polish` cannot finish.
+    """
     unit, strengths, codes = objective.penalty, track.strengths, track.codes
     with single_threaded_blas(), np.errstate(all="ignore"):
         working, screen = working_set(objective, len(strengths)), None
@@ -89,33 +92,34 @@ def march(objective: Objective, stopping: Stopping, track: Track, careful: Caref
                 _fit(working, stopping, track, group, careful)
                 continue
             guide = [] if track.guide is None else track.guide[group]
-            starts = np.stack([track.before(group[0]), *track.thetas[group], *guide])
+            starts = np.stack([track.before(int(group[0])), *track.thetas[group], *guide])
             count = screen.choose(strengths[group], starts)
-            group, own = (group[:count], stopping) if count else (group[:1], stopping._replace(tol=NEAR))
-            _fit(working, own, track, group, careful)
+            is_rough, group = count == 0, group[: max(count, 1)]
+            _fit(working, ROUGH if is_rough else stopping, track, group, careful)
             group = group[codes[group] != Code.RUNNING]
-            codes[group[screen.misses(strengths[group], track.thetas[group]) | (count == 0)]] = Code.RUNNING
+            is_open = screen.misses(strengths[group], track.thetas[group]) | is_rough
+            codes[group[is_open]] = Code.RUNNING
 
 
 def _fit(
     working: WorkingSet, stopping: Stopping, track: Track, group: np.ndarray, careful: Careful
 ) -> None:
     """Finish the group's first fit, and any others that close in, on the working set."""
-    leader, unit = int(group[0]), working.penalty
+    leader, unit, thetas = int(group[0]), working.penalty, track.guesses(group, working)
+    is_wide_ridge = unit.lasso is None and unit.free.size > _MOST_RIDGE
+    theta = working.widened(thetas[0])
     for tries in range(_TRIES):
-        thetas = track.guesses(group, working)
-        is_many = thetas[0].any(0).sum() > most_columns(unit)
-        if is_many or (unit.lasso is None and unit.free.size > _MOST_RIDGE):
-            theta = working.widened(thetas[0])
+        if is_wide_ridge or thetas[0].any(0).sum() > most_columns(unit):
             break
         found = polish(working, track.strengths[group], thetas, stopping.tol, is_retry=tries > 0)
         track.thetas[group] = working.widened(found.thetas)
-        track.is_near[group] = found.errors <= max(NEAR, stopping.tol)
+        track.is_near[group] = found.errors <= max(ROUGH.tol, stopping.tol)
         track.steps[group] += found.steps
         track.codes[group[found.errors <= stopping.tol]] = Code.CONVERGED
         if track.codes[leader] != Code.RUNNING:
             return
-        group, theta = group[track.codes[group] == Code.RUNNING], track.before(leader)
+        is_open = track.codes[group] == Code.RUNNING
+        group, thetas, theta = group[is_open], found.thetas[is_open], track.before(leader + 1)
     (ridge, lasso, free), strength = working.objective.penalty, track.strengths[leader]
     penalty = Penalty(strength * ridge, None if lasso is None else strength * lasso, free)
     run = careful(replace(working.objective, penalty=penalty), stopping, theta[:, working.scope])

@@ -17,8 +17,9 @@ _VISITS = 8  # working sets for one fit, after which they only grow, so that the
 class Screen:
     def __init__(self, working: WorkingSet, start: np.ndarray) -> None:
         self.working, self.unit = working, working.whole.penalty
-        self.margin, self.needs = _MOST_MARGIN, np.zeros(start.shape[1])
-        self.visits: list[float] = []
+        self.margin = _MOST_MARGIN  # it narrows as forecasts prove good
+        self.needs = np.zeros(start.shape[1])  # the worst pull over strength that was left out
+        self.visits: list[float] = []  # the first strength of each group so far
         working.choose(np.flatnonzero(self._in_use(start[None])))
         self.seen = [(np.inf, self._pulls(start[None])[0])]
 
@@ -40,7 +41,9 @@ class Screen:
         wanted = urgencies > 1 - self.margin
         if not np.isin(np.flatnonzero(wanted), working.columns).all():
             size = min(int(wanted.sum()), room)
-            size = len(wanted) if size > 0.7 * len(wanted) else padded_count(working.objective, size)
+            size = (
+                len(wanted) if size > 0.7 * len(wanted) else padded_count(working.objective, size)
+            )
             working.choose(most_urgent(urgencies, size))
         return count
 
@@ -61,8 +64,8 @@ class Screen:
         return thetas.any((0, 1)) | (self.unit.lasso == 0)
 
     def _pulls(self, thetas: np.ndarray) -> np.ndarray:
-        gradients = self.working.all_gradients(thetas)[0] * self.unit.free
-        return gradients / np.where(self.unit.lasso == 0, np.inf, self.unit.lasso)
+        pulls = self.working.all_gradients(thetas)[0] * self.unit.free / self.unit.lasso
+        return np.nan_to_num(pulls, posinf=0, neginf=0)
 
     def _forecast(self, strength: float) -> np.ndarray:
         """Each column's pull over the strength: above 1, it is needed."""

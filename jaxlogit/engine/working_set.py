@@ -3,9 +3,10 @@
 Coefficients come for several fits at once, as (M, K, columns), so that they share each product.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -14,22 +15,21 @@ from jaxlogit.core.arrays import Array
 from jaxlogit.core.derivatives import Curvature, over_rows
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty
-from jaxlogit.core.rows import Rows
+from jaxlogit.core.rows import Rows, Summable
 from jaxlogit.data.checks import is_sparse
 from jaxlogit.engine.source import Source, add
 from jaxlogit.engine.threads import WORKERS, in_shares
 from jaxlogit.solvers.proximal import loss_hessian, narrowed
 from jaxlogit.solvers.quadratic import Face
 
-import os
-E = lambda k, v: type(v)(os.environ.get(k, v))
 ALL_COLUMNS = 256  # coefficients: up to here, choosing among them saves nothing
 ROWS_PER_COEFFICIENT = 48  # in a sample for the Hessian
 _SINGLE = Curvature(single=True)
-_STALE = E("ST", 0.15)  # a change in the scores that calls for a new Hessian
-_COMPILED_WIDTH, _HOST_WIDTH = E("CW", 10), E("WD", 4)  # in one pass: rows of coefficients, and fits
+_STALE = 0.15  # a change in the scores that calls for a new Hessian
+_COMPILED_WIDTH, _HOST_WIDTH = 10, 4  # in one pass: rows of coefficients, and fits
 _LEAST_COLUMNS, _LEAST_ROWS = 64, 2**10  # that compiled code is padded to
-_COPIED_CELLS, _CONVERTED_CELLS = E("CC", 2**24), 2**23
+_COPIED_CELLS, _CONVERTED_CELLS = 2**24, 2**20
+_LEAST_SHARE = 2**26  # multiplications that are worth waking a thread for
 
 
 def most_columns(penalty: Penalty) -> int:
@@ -50,7 +50,7 @@ def is_worth_copying(objective: Objective) -> bool:
     if type(source) is not Source or not isinstance(source.X, np.ndarray):
         return False
     n, d = source.X.shape
-    is_wide = d > ALL_COLUMNS and (d > n or n * d <= _COPIED_CELLS)
+    is_wide = d > ALL_COLUMNS and (d > n or (8 * d > n and n * d <= _COPIED_CELLS))
     return is_wide and objective.penalty.lasso is not None and source.frame.basis is None
 
 
@@ -87,8 +87,8 @@ class WorkingSet:
     def __init__(self, objective: Objective, width: int) -> None:
         """Passes are padded to `width` fits, so that they compile once."""
         self.whole, self.width = objective, width
-        self.objective = objective  # what a pass sums over
-        self.scope: Any = slice(None)  # and the columns which that has
+        self.objective = objective  # the least that holds the working set
+        self.scope: Any = slice(None)  # that objective's columns, among the whole's
         self.columns, self.penalty = np.arange(1), narrowed(objective.penalty, np.arange(1))
         self.anchor: Anchor | None = None
 
@@ -97,6 +97,7 @@ class WorkingSet:
         self.anchor = None
 
     def anchor_near(self, theta: np.ndarray, exact: bool) -> Anchor:
+        """Unless `exact`, the last one may do, or one from a sample of the rows."""
         if exact or self.anchor is None or not self.anchor.distance(theta) < _STALE:
             self.anchor = Anchor(theta, *self._hessian(theta, may_sample=not exact))
         return self.anchor
@@ -114,19 +115,20 @@ class WorkingSet:
 
     def all_gradients(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `gradients`, but from and for all columns."""
-        rows, likelihood = self.whole.rows, self.whole.likelihood
-        sums, sizes, weight = rows.sum(_gradient_sums, likelihood, self._stacked(thetas))
-        count = len(thetas)
-        return sums.reshape(-1, *thetas.shape[1:])[:count] / weight, sizes[:count] / weight
+        return self._pass(self.whole.rows, thetas)
 
-    def _stacked(self, thetas: np.ndarray) -> np.ndarray:
-        stacked = np.zeros((self.width, *thetas.shape[1:]))
-        stacked[: len(thetas)] = thetas
-        return stacked.reshape(-1, thetas.shape[2])
+    def _pass(
+        self, rows: Summable, thetas: np.ndarray, pull: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        count, n_scores, p = thetas.shape
+        stacked = np.zeros((self.width * n_scores, p))
+        stacked[: count * n_scores] = thetas.reshape(-1, p)
+        sums, sizes, weight = rows.sum(_gradient_sums, self.whole.likelihood, stacked, pull)
+        return sums.reshape(self.width, n_scores, -1)[:count] / weight, sizes[:count] / weight
 
     def _hessian(self, theta: np.ndarray, may_sample: bool) -> tuple[np.ndarray, float]:
         objective: Any = self.whole
-        worthwhile = theta.size // (16 + 16 * self.width)  # it should cost about as much as a pass
+        worthwhile = theta.size // (16 + 16 * self.width)  # a Hessian may cost a few passes
         stride = min(worthwhile, objective.rows.n_rows // (ROWS_PER_COEFFICIENT * theta.size))
         if may_sample and stride > 1:
             objective = replace(objective, rows=objective.rows.sample(stride))
@@ -138,15 +140,14 @@ class _Copied(WorkingSet):
 
     def __init__(self, objective: Objective, width: int) -> None:
         super().__init__(objective, width)
-        self.source: Any = objective.rows
+        self.source = cast(Source, objective.rows)
         n = self.source.n_rows
         y, weight, offset = self.source.columns(0, n)
         weight = np.ones(n) if weight is None else weight
         padding = (0, max(1 << (n - 1).bit_length(), _LEAST_ROWS) - n)
-        y, share = (jax.device_put(np.pad(c, padding)) for c in (y, weight / weight.sum()))
         offset = None if offset is None else np.pad(offset, padding)[:, None]
         self.store = np.empty((0, n))
-        self.rows = _HostRows(self.store.T, y, share, offset)
+        self.rows = _HostRows(self.store.T, np.pad(y, padding), np.pad(weight, padding), offset)
         self.choose(self.columns)
 
     def choose(self, columns: np.ndarray) -> None:
@@ -156,8 +157,8 @@ class _Copied(WorkingSet):
         order[: len(old)] = np.where(np.isin(old, columns), old, 0)
         places, new = np.flatnonzero(order == 0), np.setdiff1d(columns[1:], order)
         order[places] = new
-        if count > len(self.store):  # pages that are never touched cost nothing
-            kept, self.store = self.store[: len(old)], np.empty((4 * count, self.source.n_rows))
+        if count > len(self.store):
+            kept, self.store = self.store[: len(old)], np.empty((2 * count, self.source.n_rows))
             self.store[: len(old)] = kept
         self.store[places] = (self.source.X[:, new - 1] - self.source.frame.centre[new - 1]).T
         super().choose(np.append(0, order))
@@ -165,29 +166,19 @@ class _Copied(WorkingSet):
         self.objective = Objective(self.whole.likelihood, self.rows, self.penalty)
 
     def gradients(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        slopes = self._slopes(thetas)
-        return self.rows.pull(slopes).reshape(thetas.shape), abs(slopes).reshape(len(thetas), -1).sum(1)
+        return self._pass(self.rows, thetas)
 
     def all_gradients(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        X, (n, d) = self.source.X, self.source.X.shape
-        slopes = self._slopes(thetas[..., self.columns])
-        step = max(min(-(-n // WORKERS), _CONVERTED_CELLS // d), 1)
+        return self._pass(self.rows, thetas[..., self.columns], self._pull_all)
 
-        def total(starts: Iterable[int]) -> np.ndarray:
-            return add(slopes[:, at : at + step] @ X[at : at + step] for at in starts)
-
-        firsts = slopes.sum(1, keepdims=True)
-        sums = add(in_shares(total, range(0, n, step))) - firsts * self.source.frame.centre
-        residuals = abs(slopes).reshape(len(thetas), -1).sum(1)
-        return np.hstack([firsts, sums]).reshape(thetas.shape), residuals
+    def _pull_all(self, slopes: np.ndarray) -> np.ndarray:
+        X, firsts = self.source.X, slopes.sum(1, keepdims=True)
+        step = max(_CONVERTED_CELLS // X.shape[1], 1)
+        sums = _sum_spans(lambda span: slopes[:, span] @ X[span], len(X), step)
+        return np.hstack([firsts, sums - firsts * self.source.frame.centre])
 
     def _hessian(self, theta: np.ndarray, may_sample: bool) -> tuple[np.ndarray, float]:
         return loss_hessian(self.objective, theta, np.arange(theta.shape[1]), _SINGLE)
-
-    def _slopes(self, thetas: np.ndarray) -> np.ndarray:
-        rows, scores = self.rows, self.rows.scores(self._stacked(thetas))
-        slopes = _row_slopes(self.whole.likelihood, scores, rows.y, rows.weight)
-        return np.asarray(slopes)[: len(thetas) * thetas.shape[1], : len(rows.X)]
 
 
 class _HostRows(Rows):
@@ -202,16 +193,18 @@ class _HostRows(Rows):
         return super().pull(values[:, : len(self.X)])
 
     def gram(self, values: np.ndarray, single: bool = False) -> np.ndarray:
-        n, d = self.X.shape
-        root = np.empty((1 + d, n), np.float32 if single else float)
-        grams = np.empty((len(values), 1 + d, 1 + d), root.dtype)
-        for gram, each in zip(grams, values[:, :n], strict=True):
+        (n, d), dtype = self.X.shape, np.float32 if single else np.float64
+
+        def part(each: np.ndarray, span: slice) -> np.ndarray:
+            each = each[span]
+            root = np.empty((1 + d, len(each)), dtype)
             root[0] = np.sqrt(abs(each))
-            np.multiply(self.X.T, root[0], out=root[1:], dtype=root.dtype, casting="same_kind")
+            np.multiply(self.X[span].T, root[0], out=root[1:], dtype=dtype, casting="same_kind")
             # BLAS computes only half of a matrix times its own transpose.
-            signed = root if each.min() >= 0 else root * np.sign(each).astype(root.dtype)
-            np.matmul(signed, root.T, out=gram)
-        return grams
+            return (root if each.min() >= 0 else root * np.sign(each).astype(dtype)) @ root.T
+
+        step = max(-(-n // WORKERS), _LEAST_SHARE // (d + 1) ** 2, 256)
+        return np.stack([_sum_spans(partial(part, each), n, step) for each in values])
 
     def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
         from jaxlogit.engine.sparse import compiled_rows  # SciPy's sparse arrays are slow to import
@@ -222,13 +215,20 @@ class _HostRows(Rows):
         return function(self, *args)
 
 
-def _gradient_sums(block: Rows, likelihood: Likelihood, thetas: Array) -> tuple[Array, ...]:
+def _sum_spans(function: Callable[[slice], np.ndarray], n: int, step: int) -> np.ndarray:
+    spans = [slice(start, min(start + step, n)) for start in range(0, n, step)]
+    return add(in_shares(lambda share: add(map(function, share)), spans))
+
+
+def _gradient_sums(
+    block: Rows, likelihood: Likelihood, thetas: Array, pull: Any
+) -> tuple[Array, ...]:
+    """`pull` replaces the block's own, to reach columns that it does not hold."""
     slopes = block.per_row(_row_slopes, likelihood, block.scores(thetas), block.y, block.weight)
     sizes = abs(slopes).reshape(len(thetas) // likelihood.n_scores, -1).sum(1)
-    return block.pull(slopes), sizes, block.weight.sum()
+    return (pull or block.pull)(slopes), sizes, block.weight.sum()
 
 
-@jax.jit
 def _row_slopes(likelihood: Likelihood, scores: Array, y: Array, weight: Array) -> Array:
     # Without the barriers, XLA would redo these for each fit, and the slopes for each column.
     y, weight = jax.lax.optimization_barrier((y.astype(scores.dtype), weight))

@@ -34,14 +34,13 @@ class Face(NamedTuple):
             return cls(mask, Factored.of(restrict(hessian[None], diagonal[None], mask[None])))
         from scipy.linalg import blas
 
-        order = mask.nonzero()[0]
-        if len(order) < _LEAST_REUSED:
-            return cls(mask, _cholesky(hessian.take(order, 0).take(order, 1), diagonal[order]), order)
-        # Small coefficients are the likeliest to leave, so they come last.
-        order = order[np.argsort(-(model.theta[order] ** 2) * hessian.diagonal()[order])]
-        is_like = like is not None and np.array_equal(like.diagonal, diagonal)
-        kept = np.append(mask[like.order], False).argmin() if like and is_like else 0
-        if like is None or 2 * kept < len(order):
+        order, kept = mask.nonzero()[0], 0
+        if len(order) >= _LEAST_REUSED:
+            # Small coefficients are the likeliest to leave, so they come last.
+            order = order[np.argsort(-(model.theta[order] ** 2) * hessian.diagonal()[order])]
+            if like is not None and np.array_equal(like.diagonal, diagonal):
+                kept = int(np.append(mask[like.order], False).argmin())
+        if like is None or 2 * kept <= len(order):
             factor = _cholesky(hessian.take(order, 0).take(order, 1), diagonal[order])
             return cls(mask, factor, order, diagonal)
         stay = kept + mask[like.order[kept:]].nonzero()[0]
@@ -73,7 +72,7 @@ class Face(NamedTuple):
 
 
 def _cholesky(matrix: np.ndarray, diagonal: np.ndarray, sizes: Array = None) -> np.ndarray:
-    """The lower triangle is the factor. If there is none, add a share of the diagonal of `sizes`."""
+    """In the lower triangle. If there is none, add a share of the diagonal of `sizes`."""
     from scipy.linalg import lapack
 
     factor = lapack.spotrf if matrix.dtype == np.float32 else lapack.dpotrf

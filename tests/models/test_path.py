@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import sparse
@@ -31,6 +32,29 @@ def test_wide_correlated_columns_meet_the_kkt_conditions_on_all_columns(classes,
     path = jl.path(X, y, penalties=20, l1_ratio=l1_ratio)
     assert worst_violation(X, y, path, l1_ratio) < 1e-7
     assert path.n_nonzero[-1] > 20
+
+
+def test_uneven_penalties_and_more_copies_of_a_column_than_a_working_set_holds():
+    X, y = correlated(60, 2000, 0)
+    X[:, 1000:] = X[:, [3]]
+    path = jl.path(X, y, penalties=[0.3, 0.1, 0.09, 1e-4], l1_ratio=1)
+    assert list(path.status) == ["converged"] * 4
+    assert worst_violation(X, y, path, 1) < 1e-7
+
+
+def test_a_wide_lasso_takes_weights_offsets_and_a_likelihood_of_ones_own():
+    X, y = correlated(60, 2000)
+    rng = np.random.default_rng(0)
+    keywords = {"weights": rng.random(60), "offset": rng.normal(size=60), "l1_ratio": 1}
+    plain = jl.fit(sparse.csr_array(X), y, penalty=0.01, solver="newton", **keywords)
+    # Twice the log-likelihood at twice the penalty has the same optimum.
+    keywords["likelihood"] = lambda z, label: 2 * (label * z - jnp.logaddexp(0, z))
+    path = jl.path(X, y, penalties=[0.2, 0.02], **keywords)
+    for coef in (path.coef[1], jl.fit(X, y, penalty=0.02, **keywords).coef):
+        np.testing.assert_allclose(coef, plain.coef, atol=1e-6)
+    X[7, 1500] = np.inf
+    with pytest.raises(jl.DataError, match="x1500"):
+        jl.fit(X, y, penalty=0.02, standardize=False, **keywords)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.7])

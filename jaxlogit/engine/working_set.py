@@ -5,7 +5,7 @@ Coefficients come for several fits at once, as (M, K, columns), so that they sha
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 import jax
@@ -30,6 +30,7 @@ _COMPILED_WIDTH, _HOST_WIDTH = 10, 4  # in one pass: rows of coefficients, and f
 _LEAST_COLUMNS, _LEAST_ROWS = 64, 2**10  # that compiled code is padded to
 _COPIED_CELLS, _CONVERTED_CELLS = 2**24, 2**20
 _LEAST_SHARE = 2**26  # multiplications that are worth waking a thread for
+_compiled = cache(jax.jit)
 
 
 def most_columns(penalty: Penalty) -> int:
@@ -207,9 +208,7 @@ class _HostRows(Rows):
         return np.stack([_sum_spans(partial(part, each), n, step) for each in values])
 
     def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
-        from jaxlogit.engine.sparse import compiled_rows  # SciPy's sparse arrays are slow to import
-
-        return compiled_rows(function, *args)
+        return jax.tree.map(np.asarray, _compiled(function)(*args))
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
         return function(self, *args)

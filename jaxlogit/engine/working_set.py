@@ -29,6 +29,7 @@ _STALE = 0.15  # a change in the scores that calls for a new Hessian
 _COMPILED_WIDTH, _HOST_WIDTH = 10, 4  # in one pass: rows of coefficients, and fits
 _LEAST_COLUMNS, _LEAST_ROWS = 64, 2**10  # that compiled code is padded to
 _COPIED_CELLS, _CONVERTED_CELLS = 2**24, 2**20
+_MANY_COLUMNS = 2048  # past this, a copy of some pays however many rows there are
 _LEAST_SHARE = 2**26  # multiplications that are worth waking a thread for
 _compiled = cache(jax.jit)
 
@@ -51,7 +52,8 @@ def is_worth_copying(objective: Objective) -> bool:
     if type(source) is not Source or not isinstance(source.X, np.ndarray):
         return False
     n, d = source.X.shape
-    is_wide = d > ALL_COLUMNS and (d > n or (8 * d > n and n * d <= _COPIED_CELLS))
+    is_small = n * min(d, most_columns(objective.penalty)) <= _COPIED_CELLS + n * d / 4
+    is_wide = d > max(min(n / 8, _MANY_COLUMNS), ALL_COLUMNS) and (d > n or is_small)
     return is_wide and objective.penalty.lasso is not None and source.frame.basis is None
 
 
@@ -198,7 +200,7 @@ class _HostRows(Rows):
 
         def part(each: np.ndarray, span: slice) -> np.ndarray:
             each = each[span]
-            root = np.empty((1 + d, len(each)), dtype)
+            root: np.ndarray = np.empty((1 + d, len(each)), dtype)
             root[0] = np.sqrt(abs(each))
             np.multiply(self.X[span].T, root[0], out=root[1:], dtype=dtype, casting="same_kind")
             # BLAS computes only half of a matrix times its own transpose.

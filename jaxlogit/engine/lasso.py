@@ -11,8 +11,8 @@ from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.engine.source import Source
 from jaxlogit.engine.threads import single_threaded_blas
 from jaxlogit.engine.working_set import (
+    ALL_COLUMNS,
     ROWS_PER_COEFFICIENT,
-    is_worth_copying,
     most_columns,
     padded_count,
 )
@@ -36,11 +36,11 @@ class _Growing(ProximalNewton):
 def run_lasso_quickly(
     objective: Objective, source: Source, stopping: Stopping, theta: np.ndarray | None
 ) -> Run:
-    """As a path of one penalty, where a sample of the rows or a copy of some columns saves work."""
+    """As a path of one penalty, where a sample of the rows or a choice of columns saves work."""
     penalty, size = objective.penalty, objective.penalty.free.size
     stride = min(source.n_rows // max(ROWS_PER_COEFFICIENT * size, _LEAST_SAMPLE_ROWS), _STRIDE)
     has_room = stopping.early and stopping.max_steps >= _QUICK_STEPS
-    if not (has_room and (stride > 1 or is_worth_copying(objective))):
+    if not (has_room and (stride > 1 or size > ALL_COLUMNS)):
         return run_lasso(objective, stopping, theta)
     if theta is None and stride > 1:
         theta = run_lasso(replace(objective, rows=source.sample(stride)), ROUGH, None).point.theta

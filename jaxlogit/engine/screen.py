@@ -58,7 +58,7 @@ class Screen:
         self.seen = [*earlier, *zip(strengths, pulls, strict=True)][-2:]
         needs[:, self.working.columns] = 0
         self.needs = needs.max(0)
-        return needs.max(1) > 1
+        return np.asarray(needs.max(1) > 1)
 
     def _in_use(self, thetas: np.ndarray) -> np.ndarray:
         return thetas.any((0, 1)) | (self.unit.lasso == 0)

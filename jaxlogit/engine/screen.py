@@ -58,10 +58,10 @@ class Screen:
         self.seen = [*earlier, *zip(strengths, pulls, strict=True)][-2:]
         needs[:, self.working.columns] = 0
         self.needs = needs.max(0)
-        return np.asarray(needs.max(1) > 1)
+        return needs.max(1) > 1
 
     def _in_use(self, thetas: np.ndarray) -> np.ndarray:
-        return thetas.any((0, 1)) | (self.unit.lasso == 0)
+        return np.logical_or(thetas.any((0, 1)), self.unit.lasso == 0)
 
     def _pulls(self, thetas: np.ndarray) -> np.ndarray:
         pulls = self.working.all_gradients(thetas)[0] * self.unit.free / self.unit.lasso

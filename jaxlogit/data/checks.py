@@ -30,8 +30,9 @@ class RowError(DataError):
 
 
 def is_sparse(X: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(X)
+    """Without importing SciPy, which another thread may be halfway through."""
+    issparse = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
+    return issparse is not None and issparse(X)
 
 
 def refuse_non_finite(X: Any, terms: Sequence[str]) -> None:

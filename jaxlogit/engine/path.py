@@ -154,7 +154,7 @@ class PathFinder:
 def _carefully(objective: Objective, stopping: Stopping, theta: np.ndarray) -> Run:
     if objective.penalty.lasso is not None:
         return run_lasso(objective, stopping, theta)
-    return run_auto(objective, objective.rows, stopping, theta)[0]  # type: ignore[arg-type]
+    return run_auto(objective, objective.rows, stopping, theta)  # type: ignore[arg-type]
 
 
 def _weight(block: Rows) -> Array:

@@ -77,7 +77,8 @@ def _least_eigenvalue(lower: np.ndarray) -> float:
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _sprint(likelihood: Likelihood, p: int, rough: bool, cells: Array, given: Array) -> Array:
     n_scores = likelihood.n_scores
-    n_blocks, stride, tol, max_steps = given[0].astype(int), given[1].astype(int), *given[2:4]
+    n_blocks, stride = given[0].astype(int), given[1].astype(int)
+    tol, max_steps = given[2], given[3]
     theta, free, ridge = jnp.split(given[4:].reshape(-1, p), [n_scores, 2 * n_scores])
     penalty = Penalty(ridge[0], None, free > 0)
 

@@ -14,20 +14,25 @@ WIDE_COLUMNS = 384  # with fewer, preparing a batch in NumPy costs what BLAS sav
 _BATCH_BLOCKS = 4
 
 
+def write_gram(X: np.ndarray, values: np.ndarray, scaled: np.ndarray, gram: np.ndarray) -> None:
+    """Σ values_i (1, x_i)(1, x_i)ᵀ, by way of `scaled`, which is (n, 1 + d) and of gram's dtype."""
+    scaled[:, 0] = np.sqrt(abs(values))
+    np.multiply(X, scaled[:, :1].copy(), out=scaled[:, 1:], dtype=scaled.dtype)
+    is_mixed = values.min() < 0 < values.max()
+    signed = np.sign(values, dtype=scaled.dtype)[:, None] * scaled if is_mixed else scaled
+    np.matmul(scaled.T, signed, out=gram)  # NumPy notices when both are one array
+    if values.max() <= 0:
+        gram *= -1
+
+
 class WideRows(HostRows):
     scratch: np.ndarray  # for n (1 + d) numbers; fresh memory for each batch doubles the time
 
     def gram(self, values: np.ndarray, single: bool = False) -> np.ndarray:
         (n, d), dtype = self.X.shape, np.float32 if single else np.float64
-        scaled = np.ndarray((n, 1 + d), dtype, self.scratch)
         grams = np.empty((len(values), 1 + d, 1 + d), dtype)
-        for each, gram in zip(values[:, :, None], grams, strict=True):
-            scaled[:, :1] = roots = np.sqrt(abs(each))
-            np.multiply(self.X, roots, out=scaled[:, 1:])
-            signed = np.sign(each, dtype=dtype) * scaled if each.min() < 0 < each.max() else scaled
-            np.matmul(scaled.T, signed, out=gram)  # NumPy notices when both are one array
-            if each.max() <= 0:
-                gram *= -1
+        for each, gram in zip(values, grams, strict=True):
+            write_gram(self.X, each, np.ndarray((n, 1 + d), dtype, self.scratch), gram)
         return grams
 
 

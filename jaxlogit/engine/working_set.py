@@ -5,7 +5,7 @@ Coefficients come for several fits at once, as (M, K, columns), so that they sha
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, cast
 
 import jax
@@ -17,8 +17,9 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty
 from jaxlogit.core.rows import Rows, Summable
 from jaxlogit.data.checks import is_sparse
-from jaxlogit.engine.source import Source, add
+from jaxlogit.engine.source import HostRows, Source, add
 from jaxlogit.engine.threads import WORKERS, in_shares
+from jaxlogit.engine.wide import WideSource, write_gram
 from jaxlogit.solvers.proximal import loss_hessian, narrowed
 from jaxlogit.solvers.quadratic import Face
 
@@ -31,7 +32,6 @@ _LEAST_COLUMNS, _LEAST_ROWS = 64, 2**10  # that compiled code is padded to
 _COPIED_CELLS, _CONVERTED_CELLS = 2**24, 2**20
 _MANY_COLUMNS = 2048  # past this, a copy of some pays however many rows there are
 _LEAST_SHARE = 2**26  # multiplications that are worth waking a thread for
-_compiled = cache(jax.jit)
 
 
 def most_columns(penalty: Penalty) -> int:
@@ -48,8 +48,8 @@ def padded_count(objective: Objective, count: int) -> int:
 
 def is_worth_copying(objective: Objective) -> bool:
     """Whether a lasso chooses among many columns, which are at hand and not too long."""
-    source = objective.rows
-    if type(source) is not Source or not isinstance(source.X, np.ndarray):
+    source: Any = objective.rows
+    if type(source) not in (Source, WideSource) or not isinstance(source.X, np.ndarray):
         return False
     n, d = source.X.shape
     is_small = n * min(d, most_columns(objective.penalty)) <= _COPIED_CELLS + n * d / 4
@@ -150,7 +150,7 @@ class _Copied(WorkingSet):
         padding = (0, max(1 << (n - 1).bit_length(), _LEAST_ROWS) - n)
         offset = None if offset is None else np.pad(offset, padding)[:, None]
         self.store = np.empty((0, n))
-        self.rows = _HostRows(self.store.T, np.pad(y, padding), np.pad(weight, padding), offset)
+        self.rows = _CopiedRows(self.store.T, np.pad(y, padding), np.pad(weight, padding), offset)
         self.choose(self.columns)
 
     def choose(self, columns: np.ndarray) -> None:
@@ -184,7 +184,7 @@ class _Copied(WorkingSet):
         return loss_hessian(self.objective, theta, np.arange(theta.shape[1]), _SINGLE)
 
 
-class _HostRows(Rows):
+class _CopiedRows(HostRows):
     """A block that NumPy multiplies, so any width will do. All but X is padded to a few lengths."""
 
     def scores(self, theta: np.ndarray) -> np.ndarray:
@@ -199,18 +199,12 @@ class _HostRows(Rows):
         (n, d), dtype = self.X.shape, np.float32 if single else np.float64
 
         def part(each: np.ndarray, span: slice) -> np.ndarray:
-            each = each[span]
-            root: np.ndarray = np.empty((1 + d, len(each)), dtype)
-            root[0] = np.sqrt(abs(each))
-            np.multiply(self.X[span].T, root[0], out=root[1:], dtype=dtype, casting="same_kind")
-            # BLAS computes only half of a matrix times its own transpose.
-            return (root if each.min() >= 0 else root * np.sign(each).astype(dtype)) @ root.T
+            X, gram = self.X[span], np.empty((1 + d, 1 + d), dtype)
+            write_gram(X, each[span], np.empty((len(X), 1 + d), dtype, order="F"), gram)
+            return gram
 
         step = max(-(-n // WORKERS), _LEAST_SHARE // (d + 1) ** 2, 256)
         return np.stack([_sum_spans(partial(part, each), n, step) for each in values])
-
-    def per_row(self, function: Callable[..., Any], *args: Any) -> Any:
-        return jax.tree.map(np.asarray, _compiled(function)(*args))
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
         return function(self, *args)

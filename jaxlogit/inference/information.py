@@ -1,5 +1,6 @@
 """The exact information matrix of a finished fit, and whether its rows are still the same."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,9 @@ def confirmed(estimate: Estimate, with_curvature: bool = False) -> Point:
     """The fit's point, evaluated again. It is refused if the rows now give another value."""
     before = estimate.run.point
     with np.errstate(all="ignore"):
-        point = estimate.objective.evaluate(before.theta, EXACT if with_curvature else None)
+        rows = estimate.source.for_grams() if with_curvature else estimate.source
+        objective = replace(estimate.objective, rows=rows)
+        point = objective.evaluate(before.theta, EXACT if with_curvature else None)
     now, then = [point.value, point.weight], [before.value, before.weight]
     if estimate.status != Status.DIVERGED and not np.allclose(now, then, _SAME_VALUE, 1e-15):
         raise changed()

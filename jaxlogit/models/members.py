@@ -171,7 +171,7 @@ def _fit_group(
     )
     outcomes = []
     for index, (penalty, default) in enumerate(diagnosed):
-        point, code, steps, trace = batch.run(index)
+        point, code, steps, trace = batch.run(index)[:4]
         with np.errstate(all="ignore"):
             theta = source.frame.to_data(canonical(point.theta, penalty))
         outcome = Outcome(theta, Status.of(code), float(point.value), steps, trace)

@@ -38,9 +38,8 @@ class Factored(NamedTuple):
             damping = xp.where(attempt.damping < 0, 0, xp.maximum(30 * attempt.damping, 4 * least))
             return cls(cholesky(plus_diagonal(scaled, damping)), scale, damping)
 
-        untried = cls(
-            xp.broadcast_to(0 * scale[:, :, None], scaled.shape), scale, -xp.ones_like(scale[0, 0])
-        )
+        zeros = xp.broadcast_to(xp.zeros((), scaled.dtype), scaled.shape)
+        untried = cls(zeros, scale, -xp.ones_like(scale[0, 0]))
         return repeat_while(unsafe, damp, untried)
 
     @property

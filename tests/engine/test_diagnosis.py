@@ -66,7 +66,7 @@ def test_a_baseline_without_events_takes_the_intercept_with_it():
     assert separated_fit(*groups((0, 0, 20), (1, 30, 100))).separated == ("Intercept", "x0")
 
 
-@pytest.mark.parametrize("n", [700, 80_000])
+@pytest.mark.parametrize("n", [700, 80_000, 140_000])
 def test_separation_along_a_combination_of_columns_leaves_the_others_alone(n):
     X, y = binary(n)
     X[:, 3] = X[:, 2]
@@ -143,7 +143,7 @@ def test_the_later_of_collinear_columns_is_aliased(solver):
     assert_allclose(parameters(fit), [-1.386294, 0.538997, 1.386294, 1.791759, 0], atol=1e-6)
 
 
-@pytest.mark.parametrize("n", [700, 80_000])
+@pytest.mark.parametrize("n", [700, 80_000, 140_000])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_constants_and_rounded_sums_are_aliased(n, dtype):
     X, y = binary(n)

@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 
 import jaxlogit as jl
 from jaxlogit.engine import source
+from jaxlogit.engine.wide import write_gram
 from tests.samples import binary, multinomial, parameters, probit, with_ones
 
 X, Y = binary(600_001)
@@ -39,9 +40,10 @@ def test_any_memory_layout_gives_the_same_fit_and_is_left_alone(layout, kept_byt
     assert (given == X).all()
 
 
-def test_a_sample_that_misleads_costs_no_accuracy():
+@pytest.mark.parametrize("n", [40_000, 140_000])
+def test_a_sample_that_misleads_costs_no_accuracy(n):
     rng = np.random.default_rng(0)
-    X, _ = binary(100_000)
+    X, _ = binary(n)
     X[:, 0], X[:, 1] = rng.standard_t(1.5, len(X)), 0
     X[700:706, 1] = 1
     y = (rng.random(len(X)) < expit(X @ [0.3, 0, 1, -1] - 2)).astype(int)
@@ -55,12 +57,12 @@ def test_a_sample_that_misleads_costs_no_accuracy():
 
 
 def test_a_researchers_likelihood_takes_the_same_route():
-    X, y = binary(80_000)
+    X, y = binary(140_000)
     expected = sm.Probit(y, with_ones(X)).fit(disp=0, tol=1e-12).params
     assert_allclose(parameters(jl.fit(X, y, likelihood=probit)), expected, atol=1e-7)
 
 
-@pytest.mark.parametrize(("n", "d", "classes"), [(80_000, 4, 3), (12_000, 160, 10)])
+@pytest.mark.parametrize(("n", "d", "classes"), [(140_000, 4, 3), (12_000, 160, 10)])
 def test_multinomial_reaches_a_zero_gradient(n, d, classes):
     X, y = multinomial(n, d, classes)
     fit = jl.fit(X, y)
@@ -69,7 +71,7 @@ def test_multinomial_reaches_a_zero_gradient(n, d, classes):
     assert not fit.coef[-1].any()
 
 
-@pytest.mark.parametrize("n", [700, 80_000])
+@pytest.mark.parametrize("n", [700, 140_000])
 @pytest.mark.parametrize("keywords", [{}, {"penalty": 0.1}, {"solver": "gradient"}])
 @pytest.mark.parametrize("cell", [np.nan, np.inf])
 def test_a_bad_cell_is_named(n, keywords, cell):
@@ -77,3 +79,22 @@ def test_a_bad_cell_is_named(n, keywords, cell):
     X[n - 3, 2] = cell
     with pytest.raises(jl.DataError, match=f"'x2'.*row {n - 3}"):
         jl.fit(X, y, **keywords)
+
+
+def test_many_columns_agree_with_statsmodels():
+    X, y = binary(3001, 400)
+    rng = np.random.default_rng(1)
+    counts, offset = rng.integers(0, 4, len(y)), rng.normal(0, 0.3, len(y))
+    family = sm.families.Binomial()
+    expected = sm.GLM(y, with_ones(X), family, offset=offset, freq_weights=counts).fit(tol=1e-11)
+    fit = jl.fit(X, y, counts=counts, offset=offset)
+    assert_allclose(parameters(fit), expected.params, atol=1e-7)
+    assert_allclose(fit.summary().table["std_error"], expected.bse, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shift", [-9, 0, 9])
+def test_a_gram_by_blas_takes_values_of_either_sign(shift):
+    X, values = binary(50)[0], np.random.default_rng(0).normal(shift, 1, 50)
+    gram = np.empty((5, 5))
+    write_gram(X, values, np.empty((50, 5)), gram)
+    assert_allclose(gram, with_ones(X).T * values @ with_ones(X))

@@ -108,6 +108,9 @@ class ClusterSource(Source):
         shares = self.peers.share([self.own_rows, self._own.typical_row().tolist()])
         return np.array(max(shares, key=lambda share: share[0])[1], np.float64)
 
+    def rare_columns(self) -> np.ndarray:
+        return np.all(self.peers.share(self._own.rare_columns().tolist()), axis=0)
+
     @property
     def _own(self) -> Source:
         return replace(self.local, X=self.X, columns=self.columns, frame=self.frame)

@@ -120,7 +120,7 @@ def _descend(
     shared = objective.penalty.free.all(0) & (not objective.likelihood.is_binary)
     if theta is not None:
         theta = theta - shared * theta.mean(0)
-    point = _opening(objective, plan) if theta is None else objective.evaluate(theta)
+    point, plan = _opening(objective, plan) if theta is None else (objective.evaluate(theta), plan)
     if not np.isfinite(point.gradient).all():
         return Run(point, Code.DIVERGED, 0)
     depth = 10 if is_full or point.theta.size > _LONG else 30
@@ -146,16 +146,19 @@ def _is_ample(objective: Objective, plan: _Plan) -> bool:
     return _rows(objective).n_rows / plan.stride >= ample_rows(objective.penalty.free.size)
 
 
-def _opening(objective: Objective, plan: _Plan) -> Point:
-    """The fit of a sample, unless that is worse than no fit at all."""
-    zeros = np.zeros(objective.penalty.free.shape)
+def _opening(objective: Objective, plan: _Plan) -> tuple[Point, _Plan]:
+    """The fit of a sample, unless that is worse than no fit at all; and the plan to go on with."""
+    penalty, zeros = objective.penalty, np.zeros(objective.penalty.free.shape)
     if plan.stride > 1 and (plan.curvature.part != "full" or _is_ample(objective, plan)):
-        sample = _sampled(objective, plan.stride)
-        rough = sample_stopping(zeros.size, _rows(sample).n_rows)
+        rows = _rows(objective).sample(plan.stride)
+        rare = penalty.unpenalised & np.append(False, rows.rare_columns()) & penalty.free.any(0)
+        sample = replace(objective, rows=rows, penalty=penalty._replace(free=penalty.free & ~rare))
+        rough = sample_stopping(zeros.size, rows.n_rows)
         point = objective.evaluate(_descend(sample, rough, None, _first_plan(sample)).point.theta)
+        plan = replace(plan, stride=1) if rare.any() else plan
         if point.value < math.log(max(len(zeros), 2)):
-            return point
-    return objective.evaluate(zeros)
+            return point, plan
+    return objective.evaluate(zeros), plan
 
 
 def _measure(

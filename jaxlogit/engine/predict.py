@@ -9,6 +9,7 @@ import numpy as np
 from jaxlogit.core.model import Likelihood
 from jaxlogit.data.shards import device_blocks, is_on_devices
 from jaxlogit.engine.window import aligned
+from jaxlogit.likelihoods import sigmoid
 from jaxlogit.products import product
 
 _FEW_ROWS, _MANY_ROWS = 2**10, 2**15
@@ -38,19 +39,23 @@ def probabilities(likelihood: Likelihood, scores: np.ndarray) -> np.ndarray:
     """(n, 2) for (negative, positive), or (n, K)."""
     n, n_scores = scores.shape
     size = _FEW_ROWS if n <= 8 * _FEW_ROWS else _MANY_ROWS
-    result, buffer = np.empty((n, max(n_scores, 2))), aligned(size * n_scores, np.float64)
-    chunk = buffer.reshape(size, n_scores)
+    result = np.empty((n, max(n_scores, 2)))
+    chunk = aligned(size * n_scores, np.float64).reshape(size, n_scores)
     chunk[n:] = 0
     for start in range(0, n, size):
-        count = min(size, n - start)
-        chunk[:count] = scores[start : start + count]
-        result[start : start + count] = np.asarray(_probabilities(likelihood, chunk))[:count]
+        part = result[start : start + size]
+        chunk[: len(part)] = scores[start : start + size]
+        for k, column in enumerate(np.asarray(_probabilities(likelihood, chunk))):
+            part[:, k] = column[: len(part)]
     return result
 
 
 @jax.jit
 def _probabilities(likelihood: Likelihood, scores: jax.Array) -> jax.Array:
+    """With the rows on the last axis, where they vectorise."""
     if not likelihood.is_binary:
-        return jnp.exp(jax.vmap(likelihood.log_probabilities)(scores))
+        return jnp.exp(jax.vmap(likelihood.log_probabilities, out_axes=1)(scores))
+    if likelihood.is_logistic:  # one exponential where a row function takes four
+        return sigmoid(jnp.stack([-scores[:, 0], scores[:, 0]]))
     log_positive = jax.vmap(likelihood.row)(scores[:, 0], jnp.ones(len(scores)))
-    return jnp.stack([-jnp.expm1(log_positive), jnp.exp(log_positive)], axis=1)
+    return jnp.stack([-jnp.expm1(log_positive), jnp.exp(log_positive)])

@@ -18,6 +18,7 @@ from jaxlogit.engine.window import (
     Window,
     flat_view,
     padded,
+    row_gap,
     shareable_dtype,
     window_rows,
 )
@@ -29,7 +30,7 @@ _WINDOW_CELLS, _LARGE_WINDOW_CELLS = 2**21, 2**23  # two sizes: each compiles, e
 _LEAST_SHARE_CELLS = 2**20  # below this, waking a thread costs more than it saves
 _KEPT_COPY_BYTES = 2**27
 _HOST_BATCH_CELLS = 2**20
-_CENTRE_ROWS = 31
+_CENTRE_ROWS, _GLANCE_ROWS, _RARE_ROWS = 31, 128, 30
 
 
 class HostRows(Rows):
@@ -128,6 +129,14 @@ class Source:
             rows = np.concatenate([self.dense(start, start + 1) for start in range(0, n, step)])
         return np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64)
 
+    def rare_columns(self) -> np.ndarray:
+        """(d,): those that leave their centre in too few rows to fit. A sample would mislead."""
+        rare, centre = np.zeros(self.n_columns, bool), self.frame.centre
+        if isinstance(self.X, np.ndarray) and self.frame.basis is None:
+            rare = (self.X[:: len(self.X) // _GLANCE_ROWS + 1] != centre).mean(0) < 0.03
+            rare[rare] = (self.X[:: self.stride, rare] != centre[rare]).sum(0) < _RARE_ROWS
+        return rare
+
     def _batches(self, width: int) -> Iterator[Rows]:
         n, d = self.X.shape
         size = max(_HOST_BATCH_CELLS // max(d + 1, width), 256)
@@ -185,18 +194,18 @@ class Source:
         starts, capacity = self._starts(), self._capacity
         stop = n if start == starts[-1] else start + starts.step
         step = ALIGNMENT // shareable_dtype(self.X.dtype).itemsize
-        length = capacity * d + step
         if (view := flat_view(self.X)) is not None:
             flat, lead = view
-            first = lead + start * d
-            if self.X.flags.c_contiguous:
+            if (gap := row_gap(self.X)) is not None:
+                first, length = lead + start * (d + gap), capacity * (d + gap) + step
                 begin = min(first, len(flat) - length) // step * step
-                if begin >= 0 and lead + stop * d <= begin + length:
-                    return self._lend(flat[begin:][:length], first - begin, start, stop, capacity)
+                if begin >= 0 and lead + stop * (d + gap) - gap <= begin + length:
+                    window = self._lend(flat[begin:][:length], first - begin, start, stop, capacity)
+                    return replace(window, gap=gap)
             elif self.X.nbytes > _KEPT_COPY_BYTES and n >= window_rows(d):
                 window = self._lend(flat, lead + start, start, stop, capacity)
                 return replace(window, column_major=True)
-        flat = padded(self.dense(start, stop), length, window_rows(d) * d)
+        flat = padded(self.dense(start, stop), capacity * d + step, window_rows(d) * d)
         return self._lend(flat, 0, start, stop, capacity)
 
     def _lend(self, flat: np.ndarray, first: int, start: int, stop: int, capacity: int) -> Window:

@@ -19,13 +19,14 @@ from jaxlogit.core.arrays import Array
 from jaxlogit.core.derivatives import derivatives
 from jaxlogit.core.rows import Rows, block_rows, sum_blocks
 from jaxlogit.engine.frame import Frame
+from jaxlogit.products import product
 
 ALIGNMENT = 64
 _BLOCK_CELLS = 2**17
 # A binary gradient has only matrix-vector products, which are quickest in the first-level cache.
 # Older compilers spend more on each turn of a loop than that saves.
 _LIGHT_ROWS = 32 if jax.__version_info__ >= (0, 12) else 256
-_LIGHT_COLUMN_ROWS = 128  # each column is a read of its own, which must not be too short
+_LIGHT_COLUMN_ROWS = max(_LIGHT_ROWS, 64)  # each column is a read, which must not be too short
 
 
 @jax.tree_util.register_dataclass
@@ -40,6 +41,7 @@ class Window:
     span: Array
     frame: Frame
     column_major: bool = field(default=False, metadata={"static": True})
+    gap: int = field(default=0, metadata={"static": True})  # cells between rows, as in X[:, 1:]
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
         n_rows, first_cell, column_step, stride, skip = self.span
@@ -57,19 +59,37 @@ class Window:
                 starts = first_cell + start + column_step * jnp.arange(d)
                 X = jax.vmap(lambda at: cut(self.flat, at))(starts).T
             else:
-                X = cut(self.flat, first_cell + start * d, size * d).reshape(size, d)
+                step = d + self.gap
+                X = cut(self.flat, first_cell + start * step, size * step - self.gap)
+                X = (jnp.pad(X, (0, self.gap)) if self.gap else X).reshape(size, step)[:, :d]
             weight = jnp.ones(size) if self.weight is None else cut(self.weight)
             offset = None if self.offset is None else cut(self.offset)[:, None]
             # Unless stopped, XLA fuses this copy into each product, which then does not vectorise.
             X = self.frame.apply(X)
-            X = (
-                lax.optimization_barrier(X.T).T
-                if self.column_major
-                else lax.optimization_barrier(X)
-            )
-            return Rows(X, cut(self.y), weight, offset)
+            if self.column_major:
+                return _ColumnMajorRows(
+                    lax.optimization_barrier(X.T).T, cut(self.y), weight, offset
+                )
+            return Rows(lax.optimization_barrier(X), cut(self.y), weight, offset)
 
         return sum_blocks(function, args, read, n_rows, size, stride, skip, window_rows(d) // size)
+
+
+class _ColumnMajorRows(Rows):
+    """The same products, turned round: XLA would otherwise transpose X for each."""
+
+    def scores(self, theta: Array) -> Array:
+        scores = product(theta[:, 1:], self.X.T) + theta[:, :1]
+        return scores if self.offset is None else scores + self.offset.T
+
+    def pull(self, values: Array) -> Array:
+        return jnp.concatenate([values.sum(1, keepdims=True), product(self.X.T, values.T).T], 1)
+
+    def gram(self, values: Array, single: bool = False) -> Array:
+        dtype = jnp.float32 if single else values.dtype
+        X = jnp.pad(self.X.T.astype(dtype), ((1, 0), (0, 0)), constant_values=1)
+        weighted = (values.astype(dtype)[:, None, :] * X[None]).reshape(-1, len(self.y))
+        return product(weighted, X.T).reshape(-1, len(X), len(X))
 
 
 def window_rows(n_columns: int) -> int:
@@ -93,15 +113,23 @@ def padded(values: Array, length: int, least: int) -> np.ndarray:
     return buffer
 
 
+def row_gap(X: np.ndarray) -> int | None:
+    """Cells between one row and the next; None if they are many, or a row is not in one piece."""
+    gap, rest = divmod(X.strides[0] - X.shape[1] * X.itemsize, X.itemsize)
+    is_close = X.strides[1] == X.itemsize and not rest and 0 <= gap <= X.shape[1]
+    return 0 if X.flags.c_contiguous else gap if is_close else None
+
+
 def flat_view(X: Any) -> tuple[np.ndarray, int] | None:
-    """X's memory from boundary to boundary, and its first cell's place; None if it has gaps."""
+    """X's memory from boundary to boundary, and its first cell's place; None if it is scattered."""
     if not isinstance(X, np.ndarray) or X.dtype != shareable_dtype(X.dtype):
         return None
-    if not (X.flags.forc and X.flags.aligned and X.size):
+    if not (X.flags.aligned and X.size and ((gap := row_gap(X)) is not None or X.flags.forc)):
         return None
-    flat, size = X.ravel("K"), X.itemsize
+    flat, size = X[0, :1], X.itemsize
     lead = _address(flat) % ALIGNMENT // size
-    length = lead + X.size + -(lead + X.size) % (ALIGNMENT // size)
+    length = lead + X.size + (gap or 0) * (len(X) - 1)
+    length += -length % (ALIGNMENT // size)
     # The extra cells lie in X's own cache lines, so they exist; nothing uses their values.
     boundary = as_strided(flat, (lead + 1,), (-size,), writeable=False)[lead:]
     return as_strided(boundary, (length,), (size,), writeable=False), lead

@@ -29,6 +29,9 @@ def unaligned(array, cells):
         lambda X: unaligned(X, 4),
         lambda X: unaligned(X.T, 3).T,
         lambda X: np.hstack([X, X * np.nan])[:, :4],
+        lambda X: np.hstack([X[:, :1] * np.nan, X])[:, 1:],
+        lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+        lambda X: X[::-1].copy()[::-1],
         lambda X: X.astype(">f8"),
     ],
 )

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 
 from jaxlogit.data.peers import Gather, Peers
-from jaxlogit.engine.cluster import job_gather
+from jaxlogit.engine.sources.cluster import job_gather
 from jaxlogit.options import check_number
 from jaxlogit.text import printable
 

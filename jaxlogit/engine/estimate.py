@@ -9,12 +9,12 @@ import numpy as np
 from jaxlogit.core.objective import Objective, Penalty
 from jaxlogit.engine import progress
 from jaxlogit.engine.batch import Members, run_batch
-from jaxlogit.engine.diagnosis import Diagnosis, diagnose
+from jaxlogit.engine.diagnosis.diagnose import Diagnosis, diagnose
 from jaxlogit.engine.existence import is_regular, unpenalised
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.routes import run_auto, run_newton
 from jaxlogit.engine.runs import Run, run_on_host
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.source import Source
 from jaxlogit.errors import DataError
 from jaxlogit.options import SolverOptions
 from jaxlogit.solvers.loop import Code

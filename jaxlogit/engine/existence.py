@@ -19,7 +19,7 @@ from jaxlogit.core.derivatives import EXACT, assemble, curvature_sums, over_rows
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
 from jaxlogit.core.rows import Rows
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.threads import single_threaded_blas
 from jaxlogit.solvers.metric import restrict
 from jaxlogit.solvers.proximal import Selected, narrowed

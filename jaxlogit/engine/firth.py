@@ -13,12 +13,12 @@ from jaxlogit.core.derivatives import EXACT, Curvature, over_rows
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
 from jaxlogit.core.rows import Rows
+from jaxlogit.engine.diagnosis.rank import find_rank
 from jaxlogit.engine.estimate import Estimate, initial_theta, needs_proof
-from jaxlogit.engine.frame import Frame
 from jaxlogit.engine.problem import Problem
-from jaxlogit.engine.rank import find_rank
 from jaxlogit.engine.runs import Run, run_on_host
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.source import Source
 from jaxlogit.options import SolverOptions
 from jaxlogit.solvers.loop import Code, Stopping
 from jaxlogit.solvers.method import stopping_rule

@@ -10,13 +10,13 @@ from jaxlogit.core.arrays import Array
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.rows import Rows
 from jaxlogit.engine.estimate import Estimate, Status, estimate, needs_proof
-from jaxlogit.engine.lasso import run_lasso
-from jaxlogit.engine.march import Track, march
+from jaxlogit.engine.lasso.march import Track, march
+from jaxlogit.engine.lasso.single import run_lasso
+from jaxlogit.engine.lasso.working_set import is_worth_copying, working_set
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.routes import run_auto
 from jaxlogit.engine.runs import Run
 from jaxlogit.engine.threads import single_threaded_blas
-from jaxlogit.engine.working_set import is_worth_copying, working_set
 from jaxlogit.options import SolverOptions
 from jaxlogit.solvers.loop import Stopping
 from jaxlogit.solvers.method import split_theta, stopping_rule

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlogit.core.model import Likelihood
 from jaxlogit.data.shards import device_blocks, is_on_devices
-from jaxlogit.engine.window import aligned
+from jaxlogit.engine.sources.window import aligned
 from jaxlogit.likelihoods import sigmoid
 from jaxlogit.products import product
 

@@ -15,11 +15,11 @@ from jaxlogit.data.checks import ROW_COLUMNS, is_sparse, refuse_non_finite
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.shards import is_on_devices
-from jaxlogit.engine.cluster import ClusterSource
-from jaxlogit.engine.devices import DeviceSource, devices_for
-from jaxlogit.engine.frame import Frame
-from jaxlogit.engine.source import Columns, Source
-from jaxlogit.engine.wide import WIDE_COLUMNS, WideSource
+from jaxlogit.engine.sources.cluster import ClusterSource
+from jaxlogit.engine.sources.devices import DeviceSource, devices_for
+from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.source import Columns, Source
+from jaxlogit.engine.sources.wide import WIDE_COLUMNS, WideSource
 from jaxlogit.options import ModelOptions
 
 _SLICE_ROWS = 2**20
@@ -136,7 +136,7 @@ def likelihood_for(choice: Any, dataset: Dataset) -> Likelihood:
 def _source(dataset: Dataset, columns: Callable[[int, int], Columns]) -> Source:
     X, frame = dataset.X, Frame(np.zeros(dataset.X.shape[1]))
     if is_sparse(X):
-        from jaxlogit.engine.sparse import SparseSource
+        from jaxlogit.engine.sources.sparse import SparseSource
 
         return SparseSource(X, columns, frame)
     X = np.asarray(X) if isinstance(X, jax.Array) and not is_on_devices(X) else X

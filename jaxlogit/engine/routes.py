@@ -8,12 +8,12 @@ import numpy as np
 from jaxlogit.core.derivatives import EXACT
 from jaxlogit.core.objective import Objective
 from jaxlogit.engine.descent import ample_rows, descend, sample_stopping
-from jaxlogit.engine.devices import DeviceSource
 from jaxlogit.engine.existence import overlap
-from jaxlogit.engine.lasso import run_lasso, run_lasso_quickly
-from jaxlogit.engine.packed import Packed, most_rows
+from jaxlogit.engine.lasso.single import run_lasso, run_lasso_quickly
 from jaxlogit.engine.runs import Run, run_on_host
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.devices import DeviceSource
+from jaxlogit.engine.sources.packed import Packed, most_rows
+from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.sprint import sprint
 from jaxlogit.engine.threads import single_threaded_blas
 from jaxlogit.solvers.loop import Code, Stopping

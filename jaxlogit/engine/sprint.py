@@ -19,8 +19,8 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
 from jaxlogit.core.rows import sum_terms
 from jaxlogit.engine.existence import step_proves_regular
-from jaxlogit.engine.packed import Packed
 from jaxlogit.engine.runs import Run
+from jaxlogit.engine.sources.packed import Packed
 from jaxlogit.products import product
 from jaxlogit.solvers.loop import Code, Stopping, is_enough_descent, stopping_error
 from jaxlogit.solvers.metric import hessian

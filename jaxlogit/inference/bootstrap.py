@@ -15,7 +15,7 @@ from jaxlogit.engine.batch import in_chunks
 from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.existence import proves_regular, unpenalised
 from jaxlogit.engine.firth import Jeffreys
-from jaxlogit.engine.window import aligned
+from jaxlogit.engine.sources.window import aligned
 from jaxlogit.errors import warn
 from jaxlogit.inference import layout, rows
 from jaxlogit.inference.covariance import cluster_codes

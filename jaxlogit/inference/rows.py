@@ -12,8 +12,8 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.rows import Rows
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.engine.estimate import Estimate
-from jaxlogit.engine.frame import Frame
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.source import Source
 
 _CHUNK_CELLS = 2**13
 _WITNESS_ROWS = 32

@@ -10,11 +10,11 @@ from jaxlogit.data.checks import ROW_COLUMNS
 from jaxlogit.data.load import load
 from jaxlogit.data.peers import Peers
 from jaxlogit.engine import progress
-from jaxlogit.engine.cluster import job_gather
 from jaxlogit.engine.estimate import Status, estimate
 from jaxlogit.engine.firth import estimate_firth
 from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.problem import Problem
+from jaxlogit.engine.sources.cluster import job_gather
 from jaxlogit.errors import warn
 from jaxlogit.inference.layout import listing
 from jaxlogit.models.result import Fit

@@ -9,7 +9,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxlogit as jl
-from jaxlogit.engine import devices
+from jaxlogit.engine.sources import devices
 from tests.samples import binary, multinomial
 
 jax.config.update("jax_num_cpu_devices", 4)

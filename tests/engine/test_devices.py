@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxlogit.engine.frame import Frame
-from jaxlogit.engine.source import Source, slices
+from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.source import Source, slices
 
 
 def test_sharded_rows_give_the_fit_of_one_device():

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 import jaxlogit as jl
-from jaxlogit.engine import source
-from jaxlogit.engine.wide import write_gram
+from jaxlogit.engine.sources import source
+from jaxlogit.engine.sources.wide import write_gram
 from tests.samples import binary, multinomial, parameters, probit, with_ones
 
 X, Y = binary(600_001)

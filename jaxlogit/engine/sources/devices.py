@@ -15,9 +15,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlogit.core.arrays import Array
 from jaxlogit.core.rows import Rows, block_rows, sum_blocks
 from jaxlogit.data.shards import device_blocks, is_on_devices
-from jaxlogit.engine.frame import Frame
-from jaxlogit.engine.source import Source
-from jaxlogit.engine.window import shareable_dtype
+from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.source import Source
+from jaxlogit.engine.sources.window import shareable_dtype
 
 AXIS = "rows"
 BY_ROW, EVERYWHERE = PartitionSpec(AXIS), PartitionSpec()

@@ -17,9 +17,9 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty
 from jaxlogit.core.rows import Rows, Summable
 from jaxlogit.data.checks import is_sparse
-from jaxlogit.engine.source import HostRows, Source, add
+from jaxlogit.engine.sources.source import HostRows, Source, add
+from jaxlogit.engine.sources.wide import WideSource, write_gram
 from jaxlogit.engine.threads import WORKERS, in_shares
-from jaxlogit.engine.wide import WideSource, write_gram
 from jaxlogit.solvers.proximal import loss_hessian, narrowed
 from jaxlogit.solvers.quadratic import Face
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit.engine.source import HostRows, Source, add
+from jaxlogit.engine.sources.source import HostRows, Source, add
+from jaxlogit.engine.sources.window import window_rows
 from jaxlogit.engine.threads import check_abandoned, in_shares, single_threaded_blas
-from jaxlogit.engine.window import window_rows
 
 WIDE_COLUMNS = 384  # with fewer, preparing a batch in NumPy costs what BLAS saves
 _BATCH_BLOCKS = 4

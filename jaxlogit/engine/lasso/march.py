@@ -12,11 +12,11 @@ import numpy as np
 
 from jaxlogit.core.objective import Objective, Penalty
 from jaxlogit.engine import progress
-from jaxlogit.engine.polish import polish
+from jaxlogit.engine.lasso.polish import polish
+from jaxlogit.engine.lasso.screen import Screen
+from jaxlogit.engine.lasso.working_set import ALL_COLUMNS, WorkingSet, most_columns, working_set
 from jaxlogit.engine.runs import Run
-from jaxlogit.engine.screen import Screen
 from jaxlogit.engine.threads import single_threaded_blas
-from jaxlogit.engine.working_set import ALL_COLUMNS, WorkingSet, most_columns, working_set
 from jaxlogit.solvers.loop import Code, Stopping
 
 Careful = Callable[[Objective, Stopping, np.ndarray], Run]

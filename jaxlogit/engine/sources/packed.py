@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit.engine.source import Source
-from jaxlogit.engine.window import aligned
+from jaxlogit.engine.sources.source import Source
+from jaxlogit.engine.sources.window import aligned
 
 _BLOCK_ROWS = 512
 

@@ -18,8 +18,8 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxlogit.core.rows import Rows
 from jaxlogit.data.peers import Gather, Peers
-from jaxlogit.engine.devices import AXIS, BY_ROW, EVERYWHERE
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.devices import AXIS, BY_ROW, EVERYWHERE
+from jaxlogit.engine.sources.source import Source
 
 T = TypeVar("T")
 

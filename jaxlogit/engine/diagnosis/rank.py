@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.core.rows import Rows
-from jaxlogit.engine.frame import Frame
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.source import Source
 from jaxlogit.solvers.metric import Factored
 
 _DOUBTFUL = 1e-3  # singular values, with every column scaled to length 1

@@ -6,7 +6,7 @@ Pulls change almost linearly with the strength, so the last two checks forecast 
 
 import numpy as np
 
-from jaxlogit.engine.working_set import WorkingSet, most_columns, padded_count
+from jaxlogit.engine.lasso.working_set import WorkingSet, most_columns, padded_count
 from jaxlogit.solvers.proximal import most_urgent
 
 _MOST_MARGIN = 0.15  # of the lasso's threshold: a column that may come this near is chosen

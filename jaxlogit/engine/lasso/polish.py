@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.core.objective import Penalty
-from jaxlogit.engine.working_set import Anchor, WorkingSet
+from jaxlogit.engine.lasso.working_set import Anchor, WorkingSet
 from jaxlogit.solvers.loop import stopping_error
 from jaxlogit.solvers.quadratic import Face, Quadratic, damping
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from jaxlogit.core.rows import Rows
 from jaxlogit.data.checks import is_sparse
-from jaxlogit.engine.frame import Frame
-from jaxlogit.engine.threads import WORKERS, check_abandoned, in_background, in_shares
-from jaxlogit.engine.window import (
+from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.window import (
     ALIGNMENT,
     Window,
     flat_view,
@@ -22,6 +21,7 @@ from jaxlogit.engine.window import (
     shareable_dtype,
     window_rows,
 )
+from jaxlogit.engine.threads import WORKERS, check_abandoned, in_background, in_shares
 
 T = TypeVar("T")
 Columns = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jaxlogit.engine.source import HostRows, Source, add, slices
+from jaxlogit.engine.sources.source import HostRows, Source, add, slices
 from jaxlogit.engine.threads import WORKERS, in_shares
 
 _LEAST_ROWS, _MOST_ROWS = 2**10, 2**17  # in a block

@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 from jaxlogit.core.arrays import Array
 from jaxlogit.core.derivatives import derivatives
 from jaxlogit.core.rows import Rows, block_rows, sum_blocks
-from jaxlogit.engine.frame import Frame
+from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.products import product
 
 ALIGNMENT = 64

@@ -6,16 +6,16 @@ import numpy as np
 
 from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.objective import Objective
-from jaxlogit.engine.march import ROUGH, Track, march
-from jaxlogit.engine.runs import Run, run_on_host
-from jaxlogit.engine.source import Source
-from jaxlogit.engine.threads import single_threaded_blas
-from jaxlogit.engine.working_set import (
+from jaxlogit.engine.lasso.march import ROUGH, Track, march
+from jaxlogit.engine.lasso.working_set import (
     ALL_COLUMNS,
     ROWS_PER_COEFFICIENT,
     most_columns,
     padded_count,
 )
+from jaxlogit.engine.runs import Run, run_on_host
+from jaxlogit.engine.sources.source import Source
+from jaxlogit.engine.threads import single_threaded_blas
 from jaxlogit.solvers.loop import Code, Stopping
 from jaxlogit.solvers.metric import Diagonal
 from jaxlogit.solvers.proximal import ProximalNewton, canonical, most_urgent

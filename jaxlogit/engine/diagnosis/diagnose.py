@@ -8,13 +8,13 @@ import numpy as np
 from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective
 from jaxlogit.engine import progress
+from jaxlogit.engine.diagnosis.rank import find_rank
+from jaxlogit.engine.diagnosis.separation import Search, Separation
 from jaxlogit.engine.existence import is_regular, unpenalised
-from jaxlogit.engine.frame import Frame
-from jaxlogit.engine.rank import find_rank
 from jaxlogit.engine.routes import run_auto, run_newton
 from jaxlogit.engine.runs import Run
-from jaxlogit.engine.separation import Search, Separation
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.source import Source
 from jaxlogit.solvers.loop import Code, Stopping
 
 _TOL = 1e-9

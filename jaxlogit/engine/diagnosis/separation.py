@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxlogit.core.derivatives import assemble
 from jaxlogit.core.rows import Rows
+from jaxlogit.engine.diagnosis.rank import NullSpace, null_space
 from jaxlogit.engine.existence import pair_sums
-from jaxlogit.engine.rank import NullSpace, null_space
-from jaxlogit.engine.source import Source
+from jaxlogit.engine.sources.source import Source
 
 _SATURATED = 6.0  # a margin
 _LIMIT = 40.0  # a margin at which a probability rounds to 1

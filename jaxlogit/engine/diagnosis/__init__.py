@@ -1,0 +1,1 @@
+"""Rank and separation, for a fit that could not prove itself regular."""

@@ -1,0 +1,1 @@
+"""Penalised fits on a working set of columns, one or a path of them."""

@@ -78,5 +78,6 @@ def chart(results):
 
 def to_docs(results):
     page = DOCS / "benchmarks.md"
-    page.write_text(re.sub(r"(?m)^\| job \|.*\n(\|.*\n)*", table(results) + "\n", page.read_text()))
+    old = re.escape(HEADER) + r"\n(\|.*\n)*"
+    page.write_text(re.sub(old, table(results) + "\n", page.read_text()))
     chart(results).savefig(DOCS / "images" / "benchmark.png", dpi=110)

@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from inspect import signature
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from jaxlogit.errors import suggest
 
 SOLVERS = ("auto", "newton", "lbfgs", "gradient")
 LIKELIHOODS = ("zero_one", "plus_minus", "multinomial")
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,30 @@ class SolverOptions:
         ]:
             if (value := getattr(self, name)) is not None:
                 check_number(name, value, least=least, whole=whole)
+
+
+GROUPS = (DataOptions, ModelOptions, SolverOptions)
+
+
+def takes(
+    *groups: Callable[..., Any], without: tuple[str, ...] = (), **defaults: Any
+) -> Callable[[Function], Function]:
+    """Spell out a function's `**keywords` for `help` and completion: those of these groups."""
+
+    def spell_out(function: Any) -> Any:
+        own = signature(function)
+        keywords = [
+            each.replace(kind=each.KEYWORD_ONLY, default=defaults.get(name, each.default))
+            for group in groups
+            for name, each in signature(group).parameters.items()
+            if each.default is not each.empty and name not in without
+        ]
+        *named, _ = own.parameters.values()
+        bare = [each.replace(annotation=each.empty) for each in named + keywords]
+        function.__signature__ = own.replace(parameters=bare)
+        return function
+
+    return spell_out
 
 
 def split_keywords(keywords: Mapping[str, Any], *groups: Any) -> tuple[Any, ...]:

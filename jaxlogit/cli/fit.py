@@ -92,7 +92,10 @@ def _cross_validate(files: list[str], target: str, keywords: dict[str, Any], fla
     from jaxlogit.models.cross_validation import cross_validate
 
     folds = int(flags.folds) if flags.folds and flags.folds.isdecimal() else flags.folds
-    own = {"penalty": None, "folds": folds, "penalties": flags.penalties}
+    penalties = flags.penalties
+    if penalties and len(penalties) == 1 and penalties[0].is_integer():  # a count, as in Python
+        penalties = int(penalties[0])
+    own = {"penalty": None, "folds": folds, "penalties": penalties}
     return cross_validate(files, target, **given(**keywords | own))
 
 

@@ -123,7 +123,7 @@ def _fit(command: Parser) -> None:
 
     add = command.section("with --penalty cv")
     add("--folds N|COLUMN", "A number of stratified folds, by default 5, or a column of labels.")
-    add("--penalties X", "Those to try. By default, 50 that span the useful range.", **NUMBERS)
+    add("--penalties N|X", "How many to try, by default 50, or their values.", **NUMBERS)
 
     add = command.section("decisions", "A threshold is chosen on the held-out file.")
     add("--evaluate FILE", "Held-out rows: add log loss, accuracy, AUC, Brier and calibration.")

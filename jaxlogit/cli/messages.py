@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 
-from jaxlogit.options import DataOptions, ModelOptions, SolverOptions
+from jaxlogit.options import GROUPS
 
-KEYWORDS = [f.name for group in (DataOptions, ModelOptions, SolverOptions) for f in fields(group)]
+KEYWORDS = [f.name for group in GROUPS for f in fields(group)]
 _NAMES = [*KEYWORDS, "cov", "cluster", "method"]
 _KEYWORD = re.compile(
     rf"""(?<![\w'"`/=-])(?:({"|".join(_NAMES)})=("[^"]*"|'[^']*'|[\w.+-]*\w)?"""

@@ -21,13 +21,14 @@ from jaxlogit.errors import warn
 from jaxlogit.inference.layout import listing
 from jaxlogit.models.fit import warn_unless_converged
 from jaxlogit.models.path import (
+    NOT_FOR_PATHS,
     Path,
     checked_penalties,
     options_for_many,
     warn_unless_all_converged,
 )
 from jaxlogit.models.result import Fit
-from jaxlogit.options import SolverOptions
+from jaxlogit.options import GROUPS, SolverOptions, takes
 from jaxlogit.solvers.method import split_theta
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ class CrossValidation:
         )
 
 
+@takes(*GROUPS, without=NOT_FOR_PATHS)
 def cross_validate(
     data: Any, target: Any, *, penalties: Any = 50, folds: Any = 5, **keywords: Any
 ) -> CrossValidation:

@@ -18,9 +18,10 @@ from jaxlogit.engine.sources.cluster import job_gather
 from jaxlogit.errors import warn
 from jaxlogit.inference.layout import listing
 from jaxlogit.models.result import Fit
-from jaxlogit.options import DataOptions, ModelOptions, SolverOptions, split_keywords
+from jaxlogit.options import GROUPS, DataOptions, split_keywords, takes
 
 
+@takes(*GROUPS)
 def fit(data: Any, target: Any, **keywords: Any) -> Fit:
     """Fit a logistic regression: by maximum likelihood, unless given a `penalty`.
 
@@ -41,7 +42,7 @@ def fit(data: Any, target: Any, **keywords: Any) -> Fit:
 
 def fit_with(data: Any, target: Any, keywords: Mapping[str, Any], stream: bool = True) -> Fit:
     """Without `stream`, files that exceed the memory limit are refused, so the rows are kept."""
-    reading, model, solving = split_keywords(keywords, DataOptions, ModelOptions, SolverOptions)
+    reading, model, solving = split_keywords(keywords, *GROUPS)
     if reading.distributed and solving.batch_size is not None:
         raise ValueError("batch_size needs all the rows in one process. Leave it out.")
     gather = job_gather() if reading.distributed else None

@@ -14,19 +14,14 @@ from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.path import PathFinder, Solutions
 from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import warn
-from jaxlogit.options import (
-    DataOptions,
-    ModelOptions,
-    SolverOptions,
-    check_number,
-    split_keywords,
-)
+from jaxlogit.options import GROUPS, check_number, split_keywords, takes
 from jaxlogit.solvers.method import split_theta
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PENALTIES = 10_000
+NOT_FOR_PATHS = ("penalty", "firth", "trace", "distributed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +66,7 @@ class Path:
         )
 
 
+@takes(*GROUPS, without=NOT_FOR_PATHS)
 def path(data: Any, target: Any, *, penalties: Any = 50, **keywords: Any) -> Path:
     """Fit at each of `penalties`: the values, or a count to spread over the useful range.
 
@@ -96,7 +92,7 @@ def path(data: Any, target: Any, *, penalties: Any = 50, **keywords: Any) -> Pat
 def options_for_many(name: str, keywords: Mapping[str, Any]) -> tuple[Any, ...]:
     if "penalty" in keywords:
         raise ValueError(f"{name} takes penalties, a count or a list of values, and no penalty.")
-    options = split_keywords(keywords, DataOptions, ModelOptions, SolverOptions)
+    options = split_keywords(keywords, *GROUPS)
     for keyword in ("firth", "trace"):
         if keywords.get(keyword):
             raise ValueError(f"{name} cannot take {keyword}=True. Use fit for that.")

@@ -16,7 +16,7 @@ from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import suggest
 from jaxlogit.models.members import MODEL_KEYS, SOLVER_KEYS, Member, fit_members, solver_arguments
 from jaxlogit.models.stopwatch import Stopwatch
-from jaxlogit.options import DataOptions, ModelOptions, SolverOptions, check_number, split_keywords
+from jaxlogit.options import GROUPS, SolverOptions, check_number, split_keywords, takes
 from jaxlogit.solvers.loop import Trace
 from jaxlogit.solvers.method import split_theta
 
@@ -41,6 +41,7 @@ class Sweep:
         return f"Sweep of {len(self.table)} fits\n{self.table!r}"
 
 
+@takes(*GROUPS, without=("firth", "distributed"), trace=True)
 def sweep(
     data: Any,
     target: Any,
@@ -61,7 +62,7 @@ def sweep(
     import pandas as pd
 
     keywords = {"trace": True} | keywords
-    reading, model, solving = split_keywords(keywords, DataOptions, ModelOptions, SolverOptions)
+    reading, model, solving = split_keywords(keywords, *GROUPS)
     if model.firth:
         raise ValueError("sweep does not take firth. Call fit for each setting.")
     settings = combinations(_axes(grid or {}, seeds, solving))

@@ -10,7 +10,7 @@ from jaxlogit.inference.layout import INTERCEPT
 from jaxlogit.inference.table import Table
 from jaxlogit.plots.style import COLOURS, GREY, literal, new_figure
 
-_MOST_TERMS = 60
+MOST_TERMS = 60
 _LONGEST_LABEL = 50
 
 
@@ -21,11 +21,11 @@ def plot_coefficients(table: Table, intercept: bool = False) -> Figure:
     classes = np.array(columns.get("class", [None] * len(terms)), object)
     shown = np.flatnonzero((terms != INTERCEPT) | intercept | (terms == INTERCEPT).all())
     title, count = table.heading[0], len(set(terms[shown]))
-    if count > _MOST_TERMS:
-        title += f" (the strongest {_MOST_TERMS} of {count:,} terms)"
+    if count > MOST_TERMS:
+        title += f" (the strongest {MOST_TERMS} of {count:,} terms)"
         sizes = abs(np.where(np.isnan(columns["statistic"]), values, columns["statistic"]))
         ranked = dict.fromkeys(terms[shown[np.argsort(-np.nan_to_num(sizes[shown]))]])
-        shown = shown[np.isin(terms[shown], list(ranked)[:_MOST_TERMS])]
+        shown = shown[np.isin(terms[shown], list(ranked)[:MOST_TERMS])]
     names = list(dict.fromkeys(terms[shown]))
     groups = list(dict.fromkeys(classes))
     figure, axes = new_figure()

@@ -13,7 +13,6 @@ from jaxlogit.runner.plan import NEED_HOLDOUT, Case
 from jaxlogit.runner.samples import Sample
 from jaxlogit.runner.schema import Section
 
-_MOST_PLOTTED_TERMS = 60
 _SCALED = (
     "With data.scale, every term is a separate number whose unit is its standard deviation, "
     "a category's levels included."
@@ -37,12 +36,14 @@ class Analysis:
 
     def plots(self) -> list[Any]:
         """A table with no terms, or too many to read, has no figure."""
+        from jaxlogit.plots.coefficients import MOST_TERMS
+
         found = self.result
         if isinstance(found, CrossValidation):
             return [found.plot(), found.path.plot(found.best_penalty)]
         if not isinstance(found, Table):
             return [found.plot()]
-        is_legible = self.fit.terms and len(found.table) <= _MOST_PLOTTED_TERMS
+        is_legible = self.fit.terms and len(found.table) <= MOST_TERMS
         return [self.fit.plot(found)] if is_legible else []
 
 

@@ -17,11 +17,10 @@ from jaxlogit.options import SolverOptions
 from jaxlogit.runner.plan import Case
 from jaxlogit.runner.samples import Sample
 from jaxlogit.runner.stacked import can_stack, solve_stacked
-from jaxlogit.solvers.method import split_theta
+from jaxlogit.solvers.method import MOST_FOR_NEWTON, split_theta
 
 # On separated data Newton gains one digit in two steps, and needs forty to look converged.
 _BRIEF_NEWTON = SolverOptions("newton", max_steps=15)
-_MOST_FOR_NEWTON = 1000  # columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ class Task:
 def find_optima(case: Case, samples: list[Sample]) -> list[Task]:
     """What Newton's method does not settle at once under `vmap` is fitted alone, and diagnosed."""
     settled: list[Any] = [None] * len(samples)
-    if can_stack(samples, case.model) and case.data.shape[1] <= _MOST_FOR_NEWTON:
+    if can_stack(samples, case.model) and case.data.shape[1] <= MOST_FOR_NEWTON:
         settled = solve_stacked(samples, case.model, _BRIEF_NEWTON)
     find, tasks = estimate_firth if case.model.firth else estimate, []
     for sample, optimum in zip(samples, settled, strict=True):

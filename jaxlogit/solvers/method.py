@@ -19,7 +19,7 @@ from jaxlogit.solvers.newton import Newton
 from jaxlogit.solvers.proximal import ProximalNewton
 from jaxlogit.solvers.quasi_newton import QuasiNewton
 
-_MOST_FOR_NEWTON = 1000  # coefficients; past this, "auto" spares itself the Hessian
+MOST_FOR_NEWTON = 1000  # coefficients; past this, "auto" spares itself the Hessian
 _WORKING_SET = 512  # coefficients, for a lasso past that
 _MAX_STEPS = {"newton": 200, "gradient": 10_000}
 _LONGEST_TRACE = 10_000_000
@@ -51,7 +51,7 @@ class Method:
         _check(options, lasso)
         stopping = stopping_rule(options, dtype)
         if solver == "auto":
-            solver = "newton" if lasso or n_coefficients <= _MOST_FOR_NEWTON else "lbfgs"
+            solver = "newton" if lasso or n_coefficients <= MOST_FOR_NEWTON else "lbfgs"
         if batch_size is not None and batch_size >= n_rows:
             batch_size = None
         rate = options.learning_rate
@@ -74,7 +74,7 @@ class Method:
         penalty = objective.penalty
         if penalty.lasso is not None:
             n_scores, p = penalty.free.shape
-            columns = p if n_scores * p <= _MOST_FOR_NEWTON else max(_WORKING_SET // n_scores, 1)
+            columns = p if n_scores * p <= MOST_FOR_NEWTON else max(_WORKING_SET // n_scores, 1)
             return ProximalNewton(Diagonal.of(moments(), 0.25, penalty), columns)
         if self.solver == "newton":
             return Newton()

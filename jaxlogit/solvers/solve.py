@@ -13,7 +13,7 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, whole_objective
 from jaxlogit.core.rows import Rows
 from jaxlogit.errors import DataError
-from jaxlogit.options import ModelOptions, SolverOptions, check_choice, check_number
+from jaxlogit.options import ModelOptions, SolverOptions, check_choice, check_number, takes
 from jaxlogit.products import full_precision
 from jaxlogit.solvers.implicit import at_optimum
 from jaxlogit.solvers.loop import Code, Trace, run_compiled, start
@@ -30,31 +30,6 @@ class Solution(NamedTuple):
     steps: Array
     objective: Array
     trace: Trace | None
-
-
-def solve(X: ArrayLike, y: ArrayLike, **keywords: Any) -> Solution:
-    """Minimise -(weighted mean log-likelihood) + penalty, on the arrays as given.
-
-    It computes in the dtype of X, standardises nothing and diagnoses nothing: `fit` does those.
-    The keywords of `objective` are likelihood, n_classes, penalty, l1_ratio, penalty_factor,
-    intercept, weights and offset. Those of the solver are solver, learning_rate, init, tol,
-    max_steps, batch_size, seed, trace and stop_early.
-
-    `coef`, `intercept` and `objective` are differentiable in X, the weights, the offset and the
-    penalty's arguments. Derivatives are those of the optimum, and NaN unless the fit converged.
-
-    >>> solution = solve(X, y, solver="gradient", learning_rate=0.1, max_steps=100, trace=True)
-    >>> solution.coef, solution.trace.objective
-    """
-    posing, solving = objective.__kwdefaults__ or {}, SolverOptions.__dataclass_fields__
-    for name in keywords:
-        check_choice("keyword", name, (*posing, *solving))
-    options = SolverOptions(**{name: keywords.pop(name) for name in solving if name in keywords})
-    (problem,) = objective(X, y, **keywords).args
-    (n, d), n_scores, dtype = problem.X.shape, problem.likelihood.n_scores, problem.dtype
-    method = Method.of(options, n, n_scores * (d + 1), dtype, problem.l1_ratio is not None)
-    init = None if options.init is None else problem.theta(options.init)
-    return _solve(problem, method, init)
 
 
 def objective(
@@ -100,6 +75,32 @@ def objective(
     ratio = l1_ratio if has_lasso else None
     problem = _Problem(model, X, y, weights, offset, penalty, ratio, penalty_factor, intercept)
     return jax.tree_util.Partial(_value, problem)
+
+
+@takes(objective, SolverOptions)
+def solve(X: ArrayLike, y: ArrayLike, **keywords: Any) -> Solution:
+    """Minimise -(weighted mean log-likelihood) + penalty, on the arrays as given.
+
+    It computes in the dtype of X, standardises nothing and diagnoses nothing: `fit` does those.
+    The keywords of `objective` are likelihood, n_classes, penalty, l1_ratio, penalty_factor,
+    intercept, weights and offset. Those of the solver are solver, learning_rate, init, tol,
+    max_steps, batch_size, seed, trace and stop_early.
+
+    `coef`, `intercept` and `objective` are differentiable in X, the weights, the offset and the
+    penalty's arguments. Derivatives are those of the optimum, and NaN unless the fit converged.
+
+    >>> solution = solve(X, y, solver="gradient", learning_rate=0.1, max_steps=100, trace=True)
+    >>> solution.coef, solution.trace.objective
+    """
+    posing, solving = objective.__kwdefaults__ or {}, SolverOptions.__dataclass_fields__
+    for name in keywords:
+        check_choice("keyword", name, (*posing, *solving))
+    options = SolverOptions(**{name: keywords.pop(name) for name in solving if name in keywords})
+    (problem,) = objective(X, y, **keywords).args
+    (n, d), n_scores, dtype = problem.X.shape, problem.likelihood.n_scores, problem.dtype
+    method = Method.of(options, n, n_scores * (d + 1), dtype, problem.l1_ratio is not None)
+    init = None if options.init is None else problem.theta(options.init)
+    return _solve(problem, method, init)
 
 
 class _Problem(NamedTuple):

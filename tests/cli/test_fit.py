@@ -145,5 +145,7 @@ def test_cross_validation_picks_the_penalty(capsys):
     assert result["cross_validation"]["best_penalty"] == cv.best_penalty
     np.testing.assert_allclose(column(result, "estimate")[1:], cv.fit.coef)
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+    result, _ = fitted(capsys, "study.csv", "cured", *flags[:5], 3)
+    assert len(result["cross_validation"]["penalties"]) == 3
     code, _, err = command(capsys, "fit", "study.csv", "cured", "--folds", 3)
     assert (code, "--folds needs --penalty cv" in err) == (2, True)

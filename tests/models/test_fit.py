@@ -1,4 +1,5 @@
 import copy
+import inspect
 import subprocess
 import sys
 
@@ -97,3 +98,11 @@ def test_printing_a_summary_imports_nothing_slow():
         "assert not {'pandas', 'scipy.stats', 'matplotlib', 'optax'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["fit", "path", "cross_validate", "sweep", "solve"])
+def test_a_signature_lists_the_keywords(name):
+    listed = inspect.signature(getattr(jl, name)).parameters
+    assert (listed["l1_ratio"].default, listed["solver"].default) == (0, "auto")
+    assert ("firth" in listed) == (name == "fit")
+    assert ("missing" in listed) == (name != "solve")

@@ -45,7 +45,9 @@ class Rows(NamedTuple):
 
     def pull_squares(self, values: Array) -> Array:
         """Σ values_i (1, x_i²)."""
-        return self._replace(X=self.X**2).pull(values)
+        # Kept finite, since a row without weight may hold anything, and zero times inf is NaN.
+        squares = namespace(self.X).minimum(self.X**2, jnp.finfo(values.dtype).max)
+        return self._replace(X=squares).pull(values)
 
     def gram(self, values: Array, single: bool = False) -> Array:
         """Σ values_i (1, x_i)(1, x_i)ᵀ, as (m, 1 + d, 1 + d); in float32 if `single`."""

@@ -154,7 +154,9 @@ def _opening(objective: Objective, plan: _Plan) -> tuple[Point, _Plan]:
         rare = penalty.unpenalised & np.append(False, rows.rare_columns()) & penalty.free.any(0)
         sample = replace(objective, rows=rows, penalty=penalty._replace(free=penalty.free & ~rare))
         rough = sample_stopping(zeros.size, rows.n_rows)
-        point = objective.evaluate(_descend(sample, rough, None, _first_plan(sample)).point.theta)
+        with np.errstate(all="ignore"):  # the sample may have no weight at all
+            start = _descend(sample, rough, None, _first_plan(sample)).point.theta
+        point = objective.evaluate(start)
         plan = replace(plan, stride=1) if rare.any() else plan
         if point.value < math.log(max(len(zeros), 2)):
             return point, plan
@@ -176,10 +178,15 @@ def _measure(
             for block in (metric.blocks if isinstance(metric, PerClass) else [metric])
             if isinstance(block, Factored)
         )
-        if is_sound or plan.finer() == plan or not (precise or plan.stride > 1):
+        if is_sound or plan.finer() == plan or _will_do(point, plan, precise):
             return metric, plan, point._replace(curvature=None)
         plan = plan.finer()
         del metric, point  # the next Hessian needs their room
+
+
+def _will_do(point: Point, plan: _Plan, precise: bool) -> bool:
+    """A rough fit can bear a nearly singular Hessian of all rows, but not one that overflowed."""
+    return not precise and plan.stride == 1 and bool(np.isfinite(np.asarray(point.curvature)).all())
 
 
 class _Watch:

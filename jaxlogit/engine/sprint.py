@@ -71,7 +71,8 @@ def _least_eigenvalue(lower: np.ndarray) -> float:
     """Of L Lᵀ scaled to a unit diagonal, roughly. A pivot can be far larger, so proves less."""
     from scipy.linalg.lapack import dpocon
 
-    return dpocon(lower.T / np.sqrt((lower * lower).sum(1)), 1.0)[0]
+    with np.errstate(all="ignore"):  # float32 may have overflowed, and NaN means giving up
+        return dpocon(lower.T / np.sqrt((lower * lower).sum(1)), 1.0)[0]
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))

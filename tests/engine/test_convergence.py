@@ -9,6 +9,7 @@ import optax
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.special import expit, softmax
 
 import jaxlogit as jl
@@ -81,8 +82,10 @@ def test_rare_events():
     assert_allclose(parameters(fit), [-9.210240, 0.693247], atol=1e-6)
 
 
-@pytest.mark.parametrize("solver", ["auto", "newton"])
-@pytest.mark.parametrize("outlier", [1e8, 1e14])
+@pytest.mark.parametrize(
+    ("outlier", "solver"),
+    [(1e8, "auto"), (1e8, "newton"), (1e14, "auto"), (1e14, "newton"), (1e30, "auto")],
+)
 def test_a_huge_outlier_is_not_separation(outlier, solver):
     fit = jl.fit(*groups((0, 30, 100), (1, 60, 100), (outlier, 1, 1)), solver=solver)
     assert_allclose(parameters(fit), TWO_GROUPS, atol=1e-7)
@@ -95,6 +98,16 @@ def test_scale_and_origin_change_nothing(scale, origin, solver):
     fit = jl.fit(X * scale + origin, y, solver=solver)
     assert fit.aliased == ()
     assert fit.coef[0] * scale == pytest.approx(TWO_GROUPS[1], rel=1e-8)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("garbage", [1e30, 1e300])
+def test_rows_without_weight_may_be_most_and_hold_anything(garbage, layout):
+    X, y = groups((0, 30, 100), (garbage, 250, 500), (1, 60, 100))
+    counts = X[:, 0] <= 1
+    assert_allclose(parameters(jl.fit(layout(X), y, counts=counts)), TWO_GROUPS, atol=1e-7)
+    ridge = jl.fit(layout(X), y, counts=counts, penalty=0.1)
+    assert_allclose(parameters(ridge), [-0.647003, 0.873303], atol=1e-6)
 
 
 def test_small_integers_do_not_wrap():

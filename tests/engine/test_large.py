@@ -59,6 +59,20 @@ def test_a_sample_that_misleads_costs_no_accuracy(n):
     assert abs(with_ones(X).T @ (y - fit.predict_proba(X)[:, 1])).max() < 1e-4
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [1e18, 1e20])
+def test_a_column_that_overflows_float32_does_no_harm(scale):
+    fit = jl.fit(X * [scale, 1, 1, 1], Y, tol=1e-4)
+    assert_allclose(parameters(fit) * [1, scale, 1, 1, 1], EXPECTED, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sample_may_have_no_weight():
+    kept = np.arange(len(Y)) // 1024 % 8 > 0
+    expected = parameters(jl.fit(X[kept], Y[kept]))
+    assert_allclose(parameters(jl.fit(X, Y, counts=kept)), expected, atol=1e-8)
+
+
 def test_a_researchers_likelihood_takes_the_same_route():
     X, y = binary(140_000)
     expected = sm.Probit(y, with_ones(X)).fit(disp=0, tol=1e-12).params

@@ -121,13 +121,23 @@ class Source:
 
     def typical_row(self) -> np.ndarray:
         """A median of a few rows. Unlike the mean, one outlier cannot drag it away."""
-        n = self.X.shape[0]
-        step = math.ceil(n / _CENTRE_ROWS)
+        chosen = self._few_rows()
         if isinstance(self.X, np.ndarray):
-            rows = self.X[::step]
+            rows = self.X[chosen]
         else:
-            rows = np.concatenate([self.dense(start, start + 1) for start in range(0, n, step)])
+            rows = np.concatenate([self.dense(start, start + 1) for start in chosen.tolist()])
         return np.sort(rows, axis=0)[len(rows) // 2].astype(np.float64)
+
+    def _few_rows(self) -> np.ndarray:
+        """Spread over those that have weight, since the others may hold anything."""
+        n, found = self.X.shape[0], []
+        if self.columns(0, 1)[1] is None:
+            return np.arange(0, n, math.ceil(n / _CENTRE_ROWS))
+        for start in range(0, n, _HOST_BATCH_CELLS):
+            weight: Any = self.columns(start, min(start + _HOST_BATCH_CELLS, n))[1]
+            found.append(start + _thinned(np.flatnonzero(weight)))
+        rows = _thinned(np.concatenate(found))
+        return rows if len(rows) else np.arange(1)
 
     def rare_columns(self) -> np.ndarray:
         """(d,): those that leave their centre in too few rows to fit. A sample would mislead."""
@@ -218,6 +228,10 @@ class Source:
         return Window(flat, y, weight, offset, span, self.frame)
 
 
+def _thinned(rows: np.ndarray) -> np.ndarray:
+    return rows[:: math.ceil(len(rows) / _CENTRE_ROWS) or 1]
+
+
 def add(parts: Iterable[Any]) -> Any:
     """The sum of pytrees, in NumPy."""
     remaining = iter(parts)
@@ -231,7 +245,8 @@ def add(parts: Iterable[Any]) -> Any:
 def _add_into(total: np.ndarray, part: Any) -> np.ndarray:
     part = np.asarray(part)
     is_alike = total.ndim and (total.shape, total.dtype) == (part.shape, part.dtype)
-    return np.add(total, part, out=total if is_alike else None)
+    with np.errstate(all="ignore"):  # as in compiled sums; the caller checks the total
+        return np.add(total, part, out=total if is_alike else None)
 
 
 def slices(columns: list[Any], start: int, stop: int) -> Any:

@@ -18,6 +18,12 @@ _LEAST_ROWS, _MOST_ROWS = 2**10, 2**17  # in a block
 class SparseRows(HostRows):
     """A block whose X is a CSR array, so that its sums run on the host."""
 
+    def pull_squares(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            squares = self.X**2
+        np.minimum(squares.data, np.finfo(values.dtype).max, out=squares.data)
+        return self._replace(X=squares).pull(values)
+
     def gram(self, values: np.ndarray, single: bool = False) -> np.ndarray:
         X = sparse.hstack([np.ones((len(self.y), 1)), self.X], format="csr")
         return np.stack([(X.T @ (sparse.diags_array(each) @ X)).toarray() for each in values])

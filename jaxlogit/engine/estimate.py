@@ -89,7 +89,8 @@ def estimate(problem: Problem, options: SolverOptions) -> Estimate:
                 "which, or give them a small penalty_factor."
             )
     none = np.zeros(problem.shape, int)
-    run = _finished(run) if _is_default(options) and options.tol is None else run
+    if _is_default(options) and options.tol is None:
+        run = _finished(objective, source, run, method)
     return Estimate(problem, objective, source, run, none[0] != 0, none)
 
 
@@ -99,12 +100,27 @@ def _is_default(options: SolverOptions) -> bool:
     return is_auto and options.stop_early and not options.trace
 
 
-def _finished(run: Run) -> Run:
-    """The step after the last is known, and adds digits. Its gain is below the value's rounding."""
+def _finished(objective: Objective, source: Source, run: Run, method: Method) -> Run:
+    """The step after the last is known. It adds digits if slight, or else hints at a plateau."""
     if run.code != Code.CONVERGED or run.ahead is None:
         return run
-    is_slight = (abs(run.ahead - run.point.theta) <= 1e-3 * abs(run.ahead)).all()
-    return run._replace(point=run.point._replace(theta=run.ahead)) if is_slight else run
+    if (abs(run.ahead - run.point.theta) <= 1e-3 * abs(run.ahead)).all():
+        return run._replace(point=run.point._replace(theta=run.ahead))
+    if run.proved or _turns_upwards(objective, run):
+        return run
+    probe = run_auto(objective, source, method.stopping._replace(max_steps=50), run.leap)
+    return run.then(probe) if probe.is_below(run) else run
+
+
+def _turns_upwards(objective: Objective, run: Run) -> bool:
+    """Whether the slope at the leap has reversed and grown, as it does near a true optimum."""
+    move = run.leap - run.point.theta
+    with np.errstate(all="ignore"):
+        here, there = (
+            np.vdot(objective.penalty.least_subgradient(at.theta, at.gradient), move)
+            for at in (run.point, objective.evaluate(run.leap))
+        )
+    return not there < 10 * abs(here)
 
 
 def _is_proved(objective: Objective, source: Source, run: Run, method: Method) -> bool:

@@ -80,15 +80,13 @@ class Problem:
     def objective(self) -> Objective:
         return Objective(self.likelihood, self.source, self.penalty(self.model.penalty))
 
-    def penalty(
-        self, strength: float, l1_ratio: float | None = None, moments: Moments | None = None
-    ) -> Penalty:
-        """The model's penalty at this strength, scaled by these moments or else by all rows'."""
+    def penalty(self, strength: float, l1_ratio: float | None = None) -> Penalty:
+        """The model's penalty at this strength."""
         l1_ratio = self.model.l1_ratio if l1_ratio is None else l1_ratio
         intercept = self.dataset.encoding.intercept
         scale: float | np.ndarray = 1.0
         if strength > 0 and self.model.standardize:
-            mean, variance = moments or self.moments
+            mean, variance = self.moments
             # A constant column that the intercept covers is held at zero by any penalty.
             idle = (variance == 0) & (intercept | (mean == 0))
             scale = np.where(idle, 1, np.sqrt(variance))

@@ -45,8 +45,7 @@ def run_auto(
     if run is None and _is_within(_SMALL, objective, source):
         run = run_newton(objective, source, limited, np.zeros(shape) if theta is None else theta)
     if run is not None:
-        is_cut = run.code == Code.MAX_STEPS and run.steps < stopping.max_steps
-        return run._replace(code=Code.RUNNING) if is_cut else run
+        return run._replace(code=Code.RUNNING) if _was_cut_short(run, stopping) else run
     if cautious:
         source.for_grams().prepare(overlap, objective.likelihood, np.zeros(shape))
     with single_threaded_blas():
@@ -88,5 +87,8 @@ def _sprint(
             theta = theta if opening is None or opening.ahead is None else opening.ahead
     brief = stopping._replace(max_steps=min(stopping.max_steps, _SPRINT_STEPS))
     run = sprint(objective, rows, brief, theta, rough)
-    is_cut = run is not None and run.code == Code.MAX_STEPS and run.steps < stopping.max_steps
-    return None if is_cut else run
+    return None if run is None or _was_cut_short(run, stopping) else run
+
+
+def _was_cut_short(run: Run, stopping: Stopping) -> bool:
+    return run.code == Code.MAX_STEPS and run.steps < stopping.max_steps

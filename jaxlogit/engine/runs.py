@@ -18,6 +18,19 @@ class Run(NamedTuple):
     ahead: np.ndarray | None = None  # where the next step would have led
     proved: bool = False  # regular, on the way
 
+    @property
+    def leap(self) -> np.ndarray:
+        """A start beyond any plateau.
+
+        A huge outlier hides the other rows from the stopping rule, while each step adds only 1 to
+        its score. A thousand such steps leave it no weight, and hardly move the others.
+        """
+        theta = self.point.theta
+        return theta if self.ahead is None else theta + 1000 * (self.ahead - theta)
+
+    def is_below(self, other: "Run") -> bool:
+        return bool(self.point.value < other.point.value - 1e-12 * abs(other.point.value))
+
     def then(self, later: "Run") -> "Run":
         """This run, continued by one that started where it ended."""
         trace = None

@@ -27,7 +27,7 @@ class Factored(NamedTuple):
     def of(cls, matrices: Array) -> "Factored":
         xp, limits = namespace(matrices), np.finfo(matrices.dtype)
         diagonal = abs(xp.diagonal(matrices, axis1=1, axis2=2))
-        scale = xp.where(diagonal > float(limits.tiny) ** 0.5, diagonal, 1) ** -0.5
+        scale = xp.where(diagonal > 1e4 * float(limits.tiny), diagonal, 1) ** -0.5
         scaled = matrices * scale[:, :, None] * scale[:, None, :]
         least = 16 * float(limits.eps)
 

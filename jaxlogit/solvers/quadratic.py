@@ -156,7 +156,8 @@ class Quadratic(NamedTuple):
             # Standing still is progress only if an entrant that points the wrong way leaves.
             best = xp.where((lengths > 0) | (reach == 0).any(), values, np.inf).argmin()
             mask = face.mask & (reach > lengths[best])
-            slope = state.slope + bends[best]
+            # Afresh, since on a singular face `bends` is a difference of huge terms.
+            slope = state.slope + self._times(moves[best], slice(None))
             return _Round(x + moves[best], slope, mask, face, state.finished, state.count + 1)
 
         return select((reach <= 1).any(), projected, whole)

@@ -84,11 +84,13 @@ def test_rare_events():
 
 @pytest.mark.parametrize(
     ("outlier", "solver"),
-    [(1e8, "auto"), (1e8, "newton"), (1e14, "auto"), (1e14, "newton"), (1e30, "auto")],
+    [(1e8, "auto"), (1e8, "newton"), (1e14, "auto"), (1e14, "newton"), (1e38, "auto")],
 )
 def test_a_huge_outlier_is_not_separation(outlier, solver):
-    fit = jl.fit(*groups((0, 30, 100), (1, 60, 100), (outlier, 1, 1)), solver=solver)
-    assert_allclose(parameters(fit), TWO_GROUPS, atol=1e-7)
+    data = groups((0, 30, 100), (1, 60, 100), (outlier, 1, 1))
+    assert_allclose(parameters(jl.fit(*data, solver=solver)), TWO_GROUPS, atol=1e-7)
+    ridge = jl.fit(*data, solver=solver, penalty=1e-10, standardize=False)
+    assert_allclose(parameters(ridge), TWO_GROUPS, atol=1e-7)
 
 
 @pytest.mark.parametrize("solver", ["auto", "newton", "lbfgs"])

@@ -63,3 +63,10 @@ def test_a_rare_separating_column_is_found(tol):
     X[np.flatnonzero(y)[[5, 9000, 9001]], 2] = 1
     with pytest.warns(FitWarning, match="separated"):
         assert jl.fit(X, y, tol=tol).separated == ("x2",)
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e150])
+def test_units_beyond_float32_change_nothing(unit):
+    X, y = binary(ROWS)
+    units = np.array([1, unit, 1, 1])
+    assert_allclose(jl.fit(X * units, y).coef * units, jl.fit(X, y).coef, atol=1e-8)

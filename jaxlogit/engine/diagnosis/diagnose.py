@@ -20,7 +20,6 @@ from jaxlogit.solvers.loop import Code, Stopping
 _TOL = 1e-9
 _ROUNDS = 25
 _STEPS_PER_ROUND = 6
-_PLATEAU_STEPS = 100  # each adds 1 to an outlier's score, which must pass the log of its size
 _QUICK_ROUNDS = 4  # before a linear programme is worth its cost
 
 
@@ -65,9 +64,8 @@ def diagnose(objective: Objective, source: Source, earlier: np.ndarray | None) -
             free &= search.among | ~penalty.unpenalised  # a limit needs the classes anchored
             objective = replace(objective, penalty=penalty._replace(free=free))
         elif is_settled:
-            # The stopping rule can be met on a plateau, such as a huge outlier makes.
-            probe = run_newton(objective, source, Stopping(0.0, _PLATEAU_STEPS), theta)
-            if probe.point.value > run.point.value * (1 - 1e-12):
+            probe = run_newton(objective, source, Stopping(_TOL, 4 * _STEPS_PER_ROUND), run.leap)
+            if not probe.is_below(run):
                 break
             theta = probe.point.theta
         run = run.then(run_newton(objective, source, stopping, theta))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.packed import Packed
 from jaxlogit.engine.sources.source import Source, slices
 
 
@@ -21,4 +22,5 @@ def test_an_accelerator_is_not_sent_a_huge_window_for_few_rows(width, monkeypatc
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     columns = partial(slices, [np.ones(200), None, None])
     source = Source(np.ones((200, width)), columns, Frame(np.zeros(width)))
+    assert Packed.of(source, 2**18).cells[:, 1 : 1 + width].nbytes <= 2**21
     assert source._window(0).flat.nbytes <= 2**24 + 64

@@ -72,6 +72,20 @@ def test_damage_is_named(damage, message, tmp_path):
         jl.load(path)
 
 
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_damage_to_any_field_of_the_encoding_is_refused(is_deleted, tmp_path):
+    saved = json.loads(VERSION_1.read_text())
+    for holder in (saved["encoding"], saved["encoding"]["recipe"]):
+        for key, value in list(holder.items()):
+            holder[key] = 7.5
+            if is_deleted:
+                del holder[key]
+            (path := tmp_path / "model.json").write_text(json.dumps(saved))
+            holder[key] = value
+            with pytest.raises(ValueError, match="damaged"):
+                jl.load(path)
+
+
 def test_a_formula_in_a_file_is_never_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     saved = json.loads(VERSION_1.read_text())

@@ -25,16 +25,14 @@ class Packed(NamedTuple):
     def of(cls, source: Source, capacity: int) -> "Packed":
         """With room for `capacity` cells of X."""
         n, d = source.n_rows, source.n_columns
-        X, centre, (y, weight, offset) = (
-            source.dense(0, n),
-            source.frame.centre,
-            source.columns(0, n),
-        )
+        X, centre = source.dense(0, n), source.frame.centre
+        y, weight, offset = source.columns(0, n)
         if source.frame.basis is not None:
             X, centre = source.frame.apply(X), np.zeros(d)
         total = float(n if weight is None else weight.sum())
-        shape = most_rows(capacity, d) // _BLOCK_ROWS + 1, d + 3 + (offset is not None), _BLOCK_ROWS
-        cells, n_blocks = aligned(math.prod(shape), np.float64).reshape(shape), -(-n // _BLOCK_ROWS)
+        n_blocks, room = math.ceil(n / _BLOCK_ROWS), math.ceil(most_rows(capacity, d) / _BLOCK_ROWS)
+        shape = room, d + 3 + (offset is not None), _BLOCK_ROWS
+        cells = aligned(math.prod(shape), np.float64).reshape(shape)
         with np.errstate(all="ignore"):  # a NaN is traced back to its cell later
             for index in range(n_blocks):
                 start = index * _BLOCK_ROWS

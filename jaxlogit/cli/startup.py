@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 
@@ -50,6 +51,7 @@ def private_folder() -> Path:
     return folder
 
 
+@cache
 def _jaxlib() -> str:
     from importlib.metadata import version
 

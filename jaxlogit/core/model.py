@@ -11,6 +11,10 @@ from jaxlogit import likelihoods
 from jaxlogit.core.arrays import Array
 
 
+def is_built_in(function: Callable[..., Any]) -> bool:
+    return getattr(function, "__module__", None) == likelihoods.__name__
+
+
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Likelihood:
@@ -39,8 +43,7 @@ class Likelihood:
 
     @property
     def is_logistic(self) -> bool:
-        """Whether this is one of the built-in likelihoods."""
-        return getattr(self.row, "__module__", None) == likelihoods.__name__
+        return is_built_in(self.row)
 
     def __call__(self, scores: Array, label: Array) -> Array:
         if not self.is_binary:

@@ -151,7 +151,8 @@ def _opening(objective: Objective, plan: _Plan) -> tuple[Point, _Plan]:
     penalty, zeros = objective.penalty, np.zeros(objective.penalty.free.shape)
     if plan.stride > 1 and (plan.curvature.part != "full" or _is_ample(objective, plan)):
         rows = _rows(objective).sample(plan.stride)
-        rare = penalty.unpenalised & np.append(False, rows.rare_columns()) & penalty.free.any(0)
+        rare = penalty.unpenalised & penalty.free.any(0)
+        rare &= np.append(False, rows.rare_columns()) if rare[1:].any() else False
         sample = replace(objective, rows=rows, penalty=penalty._replace(free=penalty.free & ~rare))
         rough = sample_stopping(zeros.size, rows.n_rows)
         with np.errstate(all="ignore"):  # the sample may have no weight at all
@@ -168,7 +169,7 @@ def _measure(
 ) -> tuple[Metric, _Plan, Point]:
     """The plan's metric; or where that is nearly singular, the next plan's."""
     while True:
-        rows = _rows(_sampled(objective, plan.stride))
+        rows = _rows(objective) if plan.stride == 1 else _rows(objective).sample(plan.stride)
         rows = rows if plan.curvature.part == "diagonal" else rows.for_grams()
         with np.errstate(all="ignore"):
             point = replace(objective, rows=rows).evaluate(theta, plan.curvature)
@@ -232,10 +233,6 @@ def _cost_in_passes(objective: Objective, plan: _Plan) -> float:
     products = n / plan.stride * blocks * gram_cost * (1 if plan.curvature.single else 1.8)
     factors = 0.03 * ((n_scores * p) ** 3 if is_full else n_scores * p**3)
     return 1 / plan.stride + (products + factors) / one_pass
-
-
-def _sampled(objective: Objective, stride: int) -> Objective:
-    return objective if stride == 1 else replace(objective, rows=_rows(objective).sample(stride))
 
 
 def _rows(objective: Objective) -> Any:

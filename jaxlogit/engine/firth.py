@@ -14,7 +14,7 @@ from jaxlogit.core.model import Likelihood
 from jaxlogit.core.objective import Objective, Penalty, Point
 from jaxlogit.core.rows import Rows
 from jaxlogit.engine.diagnosis.rank import find_rank
-from jaxlogit.engine.estimate import Estimate, initial_theta, needs_proof
+from jaxlogit.engine.estimate import Estimate, estimate, initial_theta, needs_proof
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.runs import Run, run_on_host
 from jaxlogit.engine.sources.frame import Frame
@@ -74,6 +74,11 @@ def _jeffreys_sums(
     # As if each row gained its leverage as weight, which is exact for a saturated model.
     bends = over_rows(bend, block.scores(theta), block.y, leverage)
     return block.pull(slopes) / 2, block.gram(jnp.atleast_2d(bends))
+
+
+def estimate_model(problem: Problem, options: SolverOptions) -> Estimate:
+    """With Firth's penalty, if the model asks for it."""
+    return (estimate_firth if problem.model.firth else estimate)(problem, options)
 
 
 def estimate_firth(problem: Problem, options: SolverOptions) -> Estimate:

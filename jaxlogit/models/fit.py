@@ -10,8 +10,8 @@ from jaxlogit.data.checks import ROW_COLUMNS
 from jaxlogit.data.load import load
 from jaxlogit.data.peers import Peers
 from jaxlogit.engine import progress
-from jaxlogit.engine.estimate import Status, estimate
-from jaxlogit.engine.firth import estimate_firth
+from jaxlogit.engine.estimate import Status
+from jaxlogit.engine.firth import estimate_model
 from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.sources.cluster import job_gather
@@ -55,8 +55,7 @@ def fit_with(data: Any, target: Any, keywords: Mapping[str, Any], stream: bool =
         progress.showing("Fitting"),
         Peers(gather) as peers,
     ):
-        find = estimate_firth if model.firth else estimate
-        result = Fit.of(find(Problem.of(dataset, model, peers), solving), solving.trace)
+        result = Fit.of(estimate_model(Problem.of(dataset, model, peers), solving), solving.trace)
         if dataset.streamed or reading.distributed:  # the rows, or the peers, end with this block
             result = result.without_rows(in_memory=False)
     warn_unless_converged(result)

@@ -171,9 +171,9 @@ def _fit_group(
     )
     outcomes = []
     for index, (penalty, default) in enumerate(diagnosed):
-        point, code, steps, trace = batch.run(index)[:4]
+        run = batch.run(index)
         with np.errstate(all="ignore"):
-            theta = source.frame.to_data(canonical(point.theta, penalty))
-        outcome = Outcome(theta, Status.of(code), float(point.value), steps, trace)
+            theta = source.frame.to_data(canonical(run.point.theta, penalty))
+        outcome = Outcome(theta, Status.of(run.code), float(run.point.value), run.steps, run.trace)
         outcomes.append(outcome.or_limit(default))
     return outcomes

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.core.objective import Objective
-from jaxlogit.engine.estimate import Status, estimate
-from jaxlogit.engine.firth import estimate_firth
+from jaxlogit.engine.estimate import Status
+from jaxlogit.engine.firth import estimate_model
 from jaxlogit.engine.problem import Problem
 from jaxlogit.models.members import Outcome
 from jaxlogit.options import SolverOptions
@@ -53,11 +53,11 @@ def find_optima(case: Case, samples: list[Sample]) -> list[Task]:
     settled: list[Any] = [None] * len(samples)
     if can_stack(samples, case.model) and case.data.shape[1] <= MOST_FOR_NEWTON:
         settled = solve_stacked(samples, case.model, _BRIEF_NEWTON)
-    find, tasks = estimate_firth if case.model.firth else estimate, []
+    tasks = []
     for sample, optimum in zip(samples, settled, strict=True):
         if optimum is None or optimum.status != Status.CONVERGED:
             problem = Problem.of(sample.train.dataset, case.model)
-            optimum = Outcome.of(find(problem, SolverOptions()))
+            optimum = Outcome.of(estimate_model(problem, SolverOptions()))
         tasks.append(Task(case, sample, optimum))
     return tasks
 

@@ -138,12 +138,8 @@ class _Problem(NamedTuple):
             X, offset = jnp.where(finite, X, 0), spoilt if offset is None else offset + spoilt
         weights = cast(self.weights, jnp.ones(n, self.dtype))
         factor = jnp.pad(cast(self.penalty_factor, jnp.ones(d, self.dtype)), (1, 0))
-        strength, ratio, n_scores = (
-            cast(self.penalty),
-            cast(self.l1_ratio),
-            self.likelihood.n_scores,
-        )
-        penalty = Penalty.of(strength, ratio, factor, 1, n_scores, self.intercept)
+        strength, ratio = cast(self.penalty), cast(self.l1_ratio)
+        penalty = Penalty.of(strength, ratio, factor, 1, self.likelihood.n_scores, self.intercept)
         return Rows(X, self.y, jnp.where(weights < 0, jnp.nan, weights), offset), penalty
 
 

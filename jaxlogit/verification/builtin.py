@@ -3,13 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlogit import closed_form, likelihoods
+from jaxlogit import closed_form, likelihoods, options
 from jaxlogit.errors import DataError
 from jaxlogit.verification.verify import Report, verify
 
-LIKELIHOODS = {
-    name: getattr(likelihoods, name) for name in ("zero_one", "plus_minus", "multinomial")
-}
+LIKELIHOODS = {name: getattr(likelihoods, name) for name in options.LIKELIHOODS}
 _MAX_ROWS, _MAX_COEFFICIENTS = 2_000, 200
 
 

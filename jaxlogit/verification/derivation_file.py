@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from jaxlogit.core.model import is_built_in
 from jaxlogit.errors import suggest
 from jaxlogit.verification.builtin import LIKELIHOODS, example_args
 from jaxlogit.verification.diagnosis import names_no_slip
-from jaxlogit.verification.function import is_built_in
 from jaxlogit.verification.reference import Reference
 from jaxlogit.verification.verify import Report, check, float64, recorded
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogit import likelihoods
+from jaxlogit.core.model import is_built_in
 
 _HESSIAN_ROWS = 64  # taken at once: memory grows with this times the rows of data
 _CONVENTIONS = (
@@ -105,10 +105,6 @@ class FlatFunction:
             slope = jax.jacfwd(self._call)
         self.arrays += [_widen(each) for each in closure if np.ndim(each) == 2]
         return jax.jit(along), jax.jit(rows)
-
-
-def is_built_in(function: Callable) -> bool:
-    return getattr(function, "__module__", "") == likelihoods.__name__
 
 
 def _is_numeric(leaf: Any) -> bool:

@@ -140,7 +140,8 @@ class Effects:
         for j, move in enumerate(self._in_frame(changes).transpose(1, 0, 2)):
             for share in (-done[j], 1 - done[j]):
                 design = (block.design + share[:, None] * move)[block.weight > 0]
-                counts[:, j] += not limit.determines(design), limit.finite_margins(design).sum()
+                is_open = not limit.determines(design, self.coefficients)
+                counts[:, j] += is_open, limit.finite_margins(design).sum()
         return counts
 
     def _without_limit(self, changes: np.ndarray) -> np.ndarray:

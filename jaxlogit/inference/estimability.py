@@ -85,7 +85,7 @@ class Span(NamedTuple):
     @classmethod
     def from_json(cls, saved: dict[str, list[float]], width: int) -> "Span":
         tolerances = np.array(saved["tolerances"], float)
-        if not 0 < len(tolerances) <= width:
+        if len(tolerances) > width:
             raise ValueError("the aliased columns do not match the terms")
         constraints = np.zeros((len(tolerances), width))
         constraints.flat[np.array(saved["places"], int)] = saved["values"]

@@ -7,96 +7,147 @@ infinity along all of them if it is a non-negative combination of the training r
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogit.engine import tuning
 from jaxlogit.engine.diagnosis.separation import Search
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.sources.blocks import DesignBlock
+from jaxlogit.engine.sources.source import Matrix
+from jaxlogit.inference import cone
 from jaxlogit.inference.information import is_settled
 
 _SATURATED = 15.0  # a margin at which a probability is within 1e-6 of its limit
-_IN_CONE = 1e-6  # the distance from the cone that a unit vector may have
+_FAR = 40.0  # one at which it rounds to its limit
+_MOST_CELLS = 2**22  # of generators. Leaving out the innermost can only narrow the cone.
 
 
 @dataclass(frozen=True)
 class Limit:
     """The limit of a separated fit. Rows are designs (n, p) in the frame of the fit's rows."""
 
-    coefficients: np.ndarray  # (classes, p); of two classes, the first has zeros
     space: np.ndarray  # (classes, p, k): the directions that the overlapping rows leave open
     tolerance: float  # of the space's entries
+    direction: np.ndarray  # (k,): one that widens every margin that the space moves
     generators: np.ndarray  # (g, k): the training rows' margins in that space
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Limit | None":
         """Return None unless the fit is at the limit of a model that separation explains."""
-        problem, layout, theta = estimate.problem, estimate.layout, estimate.run.point.theta
+        problem, layout, source = estimate.problem, estimate.layout, estimate.source
         if not (estimate.diverging.any() and problem.family.can_separate and is_settled(estimate)):
             return None
-        among = problem.objective().penalty.at_risk & ~estimate.aliased
-        if (found := Search.of(estimate.source, layout, among).find(theta, thorough=True)) is None:
+        search = Search.of(source, layout, problem.objective().penalty.at_risk & ~estimate.aliased)
+        if (found := search.find(estimate.run.point.theta, thorough=True)) is None:
             return None
-        coefficients, null = layout.coefficients(theta), found.undetermined
-        space = null.vectors.reshape(*coefficients.shape, -1)
-        if layout.n_scores == 1:
-            coefficients, space = (np.concatenate([0 * x, x]) for x in (coefficients, space))
-        limit = cls(coefficients, space, null.tolerance, np.zeros((0, space.shape[-1])))
+        null, k = found.undetermined, found.undetermined.vectors.shape[1]
+        direction = cone.unit_vectors((found.direction * null.lengths)[None] @ null.orthonormal)[0]
+        space = _for_each_class(layout.coefficients(null.vectors.T).transpose(1, 2, 0))
+        limit = cls(space, null.tolerance, direction, np.zeros((0, k)))
 
-        def directions(block: DesignBlock) -> np.ndarray:
+        def generators(block: DesignBlock) -> np.ndarray:
             design = block.design[block.weight > 0]
-            return _directions(limit._margins(design, design))
+            margins = limit._margins(design, design)
+            most = max(_MOST_CELLS * len(block.y) // (source.n_rows * k), 8 * k)
+            return cone.outermost(cone.unit_vectors(margins[margins.any(-1)]), direction, most)
 
-        parts = estimate.source.collect(directions, space[:, 0].size)
-        return replace(limit, generators=np.concatenate(parts))
+        parts = np.concatenate(source.collect(generators, len(space) * k))
+        distinct = cone.outermost(parts, direction, len(parts))
+        return replace(limit, generators=cone.simplified(distinct, direction))
 
     def finite_margins(self, design: np.ndarray) -> np.ndarray:
-        """Return, as (n, classes), the rivals that stay within reach of a row's likeliest class."""
+        """Return, as (n, classes), the rivals that stay within reach of a row's leading class."""
         finite = ~self.moves_margins(design, design)
-        finite[np.arange(len(design)), self._likeliest(design)] = False
+        finite[np.arange(len(design)), self._leaders(design)] = False
         return finite
 
     def moves_margins(self, design: np.ndarray, change: np.ndarray) -> np.ndarray:
         """Return, as (n, classes), the margins that a change, (n, p) or (1, p), takes to ±∞."""
         return np.asarray(self._margins(design, change).any(-1))
 
-    def determines(self, design: np.ndarray) -> bool:
-        """Whether each row's probabilities have one limit, which the fit has reached."""
-        margins, scores = self._margins(design, design), design @ self.coefficients.T
-        gaps = (scores.max(1, keepdims=True) - scores)[margins.any(-1)]
-        return bool((gaps > _SATURATED).all()) and _in_cone(_directions(margins), self.generators)
+    def determines(self, design: np.ndarray, coefficients: np.ndarray) -> bool:
+        """Whether each row's probabilities have one limit, which these coefficients reach."""
+        scores = design @ coefficients.T
+        return np.array_equal(self.scores(design, scores), scores)
 
-    def _likeliest(self, design: np.ndarray) -> np.ndarray:
-        return (design @ self.coefficients.T).argmax(1)
+    def scores(self, design: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """Return scores (n, K) that give the limiting probabilities, or NaN if there are several.
+
+        They are the `fitted` ones, except for a row that those leave short of its limit.
+        """
+        margins, scores = self._margins(design, design), _for_each_class(fitted.T).T
+        loses = margins.any(-1)
+        best = np.where(loses, -np.inf, scores).max(1, keepdims=True)
+        scores = np.where(loses & (best - scores < _SATURATED), best - _FAR, scores)
+        vectors, places = np.unique(cone.unit_vectors(margins[loses]), axis=0, return_inverse=True)
+        order = np.argsort(-vectors @ self.direction)  # the innermost settle the most
+        is_open = cone.outside(vectors[order], self.generators)[np.argsort(order)]
+        scores[np.nonzero(loses)[0][is_open[places.ravel()]]] = np.nan
+        return scores if fitted.shape[1] > 1 else scores[:, 1:] - scores[:, :1]
+
+    def _leaders(self, design: np.ndarray) -> np.ndarray:
+        """Return for each row a class whose score rises fastest along the direction."""
+        return np.asarray((design @ (self.space @ self.direction).T).argmax(1))
 
     def _margins(self, design: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the part in the space, (n, classes, k), of `rows`' margins, without its noise.
 
-        Each is between a class and the one that is likeliest in that row of `design`.
+        Each is between a class and the one that leads in that row of `design`.
         """
         along = np.moveaxis(rows @ self.space, 0, 1)
         along = np.broadcast_to(along, (len(design), *along.shape[1:]))
-        margins = along[np.arange(len(design)), self._likeliest(design)][:, None] - along
+        margins = along[np.arange(len(design)), self._leaders(design)][:, None] - along
         noise = self.tolerance * (abs(rows) @ abs(self.space)).max((0, 2))
         return margins * (abs(margins).max(-1) > noise[:, None])[..., None]
 
 
-def _directions(margins: np.ndarray) -> np.ndarray:
-    """Return the distinct unit vectors among those that are not zero."""
-    vectors = margins[margins.any(-1)]
-    return np.unique((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).round(10), axis=0)
+class DataLimit(NamedTuple):
+    """A `Limit` for rows in the data's own units, which reads only the columns that diverge."""
+
+    columns: np.ndarray
+    centre: np.ndarray  # of those columns
+    limit: Limit
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "DataLimit | None":
+        if (limit := Limit.of(estimate)) is None:
+            return None
+        (centre, basis), space = estimate.source.frame, limit.space.copy()
+        if basis is not None:
+            space[:, 1:] = basis @ space[:, 1:]
+        columns = np.flatnonzero(space[:, 1:].any((0, 2)))
+        space = space[:, np.append(0, columns + 1)]
+        return cls(columns, np.asarray(centre)[columns], replace(limit, space=space))
+
+    def scores(self, X: Matrix, fitted: np.ndarray) -> np.ndarray:
+        """Return `Limit.scores` for rows of X."""
+        classes, p, k = self.limit.space.shape
+        scores, step = np.empty_like(fitted), max(tuning.CHUNK_CELLS // max(p, classes * k), 256)
+        for rows in (slice(start, start + step) for start in range(0, len(scores), step)):
+            part = X[rows][:, self.columns]
+            dense = np.asarray(part.toarray() if hasattr(part, "toarray") else part, float)
+            design = np.insert(dense - self.centre, 0, 1, axis=1)
+            scores[rows] = self.limit.scores(design, fitted[rows])
+        return scores
+
+    def reveals_rows(self, n_rows: int) -> bool:
+        """Whether the generators are training rows, and not just a bound for each direction."""
+        count, k = self.limit.generators.shape
+        return count > k or 2 * count > n_rows
+
+    def to_json(self) -> dict[str, object]:
+        return {"columns": self.columns, "centre": self.centre, **vars(self.limit)}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, object]) -> "DataLimit":
+        values = {name: np.array(x, float) for name, x in saved.items()}
+        tolerance = float(values["tolerance"])
+        limit = Limit(values["space"], tolerance, values["direction"], values["generators"])
+        return cls(values["columns"].astype(int), values["centre"], limit)
 
 
-def _in_cone(vectors: np.ndarray, generators: np.ndarray) -> bool:
-    """Whether every vector is a non-negative combination of the generators."""
-    from scipy.optimize import nnls
-
-    while len(vectors):
-        weights, distance = nnls(generators.T, vectors[0])
-        if distance > _IN_CONE:
-            return False
-        # The few generators that make one vector usually make many of the others.
-        edges, vectors = generators[weights > 0], vectors[1:]
-        made = np.maximum(vectors @ np.linalg.pinv(edges), 0) @ edges
-        vectors = vectors[np.linalg.norm(made - vectors, axis=1) > _IN_CONE]
-    return True
+def _for_each_class(values: np.ndarray) -> np.ndarray:
+    """Give a binary model's first class its zeros, along the first axis."""
+    return np.concatenate([np.zeros_like(values), values]) if len(values) == 1 else values

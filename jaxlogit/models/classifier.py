@@ -1,7 +1,7 @@
 """`fit` as a scikit-learn estimator."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -9,10 +9,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from jaxlogit.data.arrays import NamedMatrix
-from jaxlogit.data.checks import refuse_non_finite
-from jaxlogit.engine.predict import scores_of
+from jaxlogit.data.dataset import Design
 from jaxlogit.errors import DataError
 from jaxlogit.models.fit import fit
+
+_WEAK_PENALTY = 1e-6
+_KEPT_BY_RIDGE = ("weights", "class_weight", "intercept", "likelihood", "prior")
 
 
 @dataclass(eq=False, repr=False)
@@ -44,6 +46,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     batch_size: int | None = None
     seed: int = 0
 
+    _ridge = None  # a second fit, where the first leaves some labels open
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogitClassifier":
         X = self._checked(X, reset=True)
         y = None if y is None else column_or_1d(y, warn=True)
@@ -54,7 +58,11 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             )
         if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
             X = NamedMatrix(X, self.feature_names_in_)
-        self.fit_ = fit(X, y, weights=sample_weight, **self.get_params(deep=False))
+        keywords = self.get_params(deep=False) | {"weights": sample_weight}
+        self.fit_, self._ridge = fit(X, y, **keywords), None
+        if self.fit_._span or self.fit_._limit:
+            kept = {name: keywords[name] for name in _KEPT_BY_RIDGE}
+            self._ridge = fit(X, y, penalty=self.penalty or _WEAK_PENALTY, **kept)
         is_weighted = sample_weight is not None or self.class_weight is not None
         self.classes_ = np.unique(y) if is_weighted else self.fit_.classes
         self.coef_ = self._for_all_classes(self.fit_.theta[:, 1:].T.copy(), 0.0).T
@@ -63,12 +71,20 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The labels. scikit-learn needs one for each row, so an undetermined one only warns."""
+        """The labels. Where the data leave one open, it is that of a very weak ridge penalty.
+
+        scikit-learn needs a label for every row, and this one depends on neither the order nor the
+        units of the columns. Under separation it is near that of the widest margin.
+        """
         X = self._checked(X)
-        if (span := self.fit_._span) is None:
+        if self._ridge is None:
             return self.fit_.predict(X)
-        self.fit_.warn_of_inestimable(int(span.excludes(X).sum()), "get an arbitrary label")
-        return replace(self.fit_, _span=None).predict(X)
+        is_open = np.isnan(self.fit_.design_scores(Design(X))[:, 0])
+        self.fit_.warn_of_inestimable(int(is_open.sum()), "get the label of a weak ridge penalty")
+        labels = self._ridge.predict(X)
+        if not is_open.all():
+            labels[~is_open] = self.fit_.predict(X[~is_open])
+        return labels
 
     def predict_proba(self, X: Any) -> np.ndarray:
         X = self._checked(X)
@@ -81,13 +97,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores: (n,) for two classes, or (n, K)."""
         X = self._checked(X)
-        with np.errstate(all="ignore"):  # a NaN is traced back to its cell
-            scores = scores_of(X, self.fit_.theta, None)
-        if not np.isfinite(scores).all():
-            refuse_non_finite(X, self.fit_.terms)
-        if (span := self.fit_._span) is not None:
-            scores[outside := span.excludes(X)] = np.nan
-            self.fit_.warn_of_inestimable(int(outside.sum()), "get NaN")
+        scores = self.fit_.design_scores(Design(X))
+        self.fit_.warn_of_inestimable(int(np.isnan(scores[:, 0]).sum()), "get NaN")
         scores = self._for_all_classes(scores, -np.inf)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 

@@ -147,12 +147,12 @@ def _held_out(fit: "Fit", data: Any, target: Any, rows: Any) -> tuple[Dataset, n
     """The rows and their probabilities, with a binary model's positive class last."""
     held = fit.encoding.labelled(data, target, **rows)
     proba = fit.design_proba(Design(held.X, held.offset))
-    if fit.aliased and (blank := np.isnan(proba[:, 0])).any():
+    if (fit.aliased or fit.separated) and (blank := np.isnan(proba[:, 0])).any():
         counted = _product(held, "counts", "weights", "trials") > 0
         if not (counted & ~blank).any():
             raise DataError(
                 "The training data determine the prediction for none of these rows, as the model "
-                "has aliased terms. Drop or merge terms, or use a penalty."
+                "has aliased or diverging terms. Drop or merge terms, or use a penalty."
             )
         fit.warn_of_inestimable(n_left_out := int((counted & blank).sum()), "are left out")
         columns = {name: getattr(held, name) for name in ("X", "y", *ROW_COLUMNS)}

@@ -24,6 +24,7 @@ from jaxlogit.inference.estimability import Span
 from jaxlogit.inference.information import changed
 from jaxlogit.inference.layout import listing, term_names
 from jaxlogit.inference.likelihood_ratio import LRTest, likelihood_ratio
+from jaxlogit.inference.limits import DataLimit
 from jaxlogit.inference.margins import margins
 from jaxlogit.inference.statistics import log_likelihood
 from jaxlogit.inference.summary import LEVEL, Summary, bare_summary, summarise
@@ -56,6 +57,7 @@ class Fit:
     trace: Trace | None = None
     default_threshold: float = 0.5  # of `predict` and `evaluate`
     _span: Span | None = None  # of the training rows, if any column is aliased
+    _limit: DataLimit | None = None  # if the classes are separated
     _estimate: Estimate | None = None  # refers to the training rows
     _witness: bytes = b""  # a few of them, by which to notice that they were changed
     _summary: Summary | None = None  # the default one, once it is known
@@ -83,6 +85,7 @@ class Fit:
             separated=term_names(estimate, estimate.diverging),
             trace=run.trace if keep_trace else None,
             _span=span and span.to_data(estimate.source.frame),
+            _limit=DataLimit.of(estimate),
             _estimate=estimate,
             _witness=rows.witness(dataset),
         )
@@ -148,17 +151,34 @@ class Fit:
         """`predict_proba` for rows already encoded. It gives NaN without a warning."""
         return self._by_class(probabilities, design)
 
+    def design_scores(self, design: Design) -> np.ndarray:
+        """The scores (n, K) of rows already encoded; NaN where the data do not determine them."""
+        with host_settings():
+            scores = scores_of(design.X, self.theta, design.offset)
+            if not np.isfinite(scores).all():
+                refuse_non_finite(design.X, self.terms)
+            if self._limit is not None:
+                scores = self._limit.scores(design.X, scores)
+        if self._span is not None:
+            scores[self._span.excludes(design.X)] = np.nan
+        return scores
+
     def warn_of_inestimable(self, count: int, outcome: str) -> None:
-        """Warn that `count` rows lie outside the span of the training rows, if any do."""
-        if count:
-            warn(
-                f"The training data do not determine the prediction for {count:,} of these rows, "
-                f"which {outcome}. No training row tells {listing(self.aliased)} from the other "
-                "terms, and these rows differ there. Drop or merge terms, or use a penalty."
-            )
+        """Warn that the training data do not determine the prediction for `count` rows, if any."""
+        if not count:
+            return
+        causes = {
+            f"No training row tells {listing(self.aliased)} from the other terms.": self._span,
+            "The classes are separated in several ways, which disagree there.": self._limit,
+        }
+        warn(
+            f"The training data do not determine the prediction for {count:,} of these rows, which "
+            f"{outcome}. {' '.join(text for text, found in causes.items() if found)} "
+            "Drop or merge terms, or use a penalty."
+        )
 
     def _with_warning(self, proba: np.ndarray, design: Design) -> np.ndarray:
-        if self._span is not None:
+        if self._span or self._limit:
             blank = np.isnan(proba[:, 0]) & (True if design.complete is None else design.complete)
             self.warn_of_inestimable(int(blank.sum()), "get NaN, or the label None")
         return proba
@@ -166,15 +186,11 @@ class Fit:
     def _by_class(
         self, function: Callable[[Family, np.ndarray, np.ndarray], np.ndarray], design: Design
     ) -> np.ndarray:
+        scores = self.design_scores(design)
+        scores[blank := np.isnan(scores[:, 0])] = 0
         with host_settings():
-            scores = scores_of(design.X, self.theta, design.offset)
-            if not np.isfinite(scores).all():
-                refuse_non_finite(design.X, self.terms)
             values = function(self.family, scores, self._params)
-        if design.complete is not None:
-            values[~design.complete] = np.nan
-        if self._span is not None:
-            values[self._span.excludes(design.X)] = np.nan
+        values[blank if design.complete is None else blank | ~design.complete] = np.nan
         return values[:, ::-1] if self.positive == self.encoding.classes[0] else values
 
     def decide(self, proba: np.ndarray, threshold: float | None = None) -> np.ndarray:

@@ -18,7 +18,10 @@ from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.family import Family
 from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.sources.compiled_row import row_terms
+from jaxlogit.errors import warn
 from jaxlogit.inference.estimability import Span
+from jaxlogit.inference.layout import listing
+from jaxlogit.inference.limits import DataLimit
 from jaxlogit.inference.summary import Summary
 from jaxlogit.inference.table import NUMBERS
 from jaxlogit.models.result import Fit
@@ -26,7 +29,7 @@ from jaxlogit.options import ModelOptions, check_number
 from jaxlogit.solvers.loop import Trace
 from jaxlogit.writing import replacing, strict_json
 
-FORMAT, VERSION = "jaxlogit model", 2  # 1 lacks "params", "span" and "default_threshold"
+FORMAT, VERSION = "jaxlogit model", 2  # 1 lacks "params", "span", "limit" and "default_threshold"
 MOST_BYTES = 2**29  # enough for about three million coefficients
 _PROBE_SCORES = np.array([-3.0, -0.7, 0.0, 0.4, 2.5])
 # The members of a Fit that are saved as they are, and how each is read back.
@@ -143,6 +146,7 @@ def _content(fit: Fit, encoding: Encoding) -> dict[str, Any]:
     columns, classes = dict(summary.columns), as_list(fit.classes)
     if "class" in columns:
         columns["class"] = [None if k is None else classes.index(k) for k in columns["class"]]
+    limit = None if fit._limit is None or fit._limit.reveals_rows(fit.n_rows) else fit._limit
     content = {
         "format": FORMAT,
         "version": VERSION,
@@ -151,6 +155,7 @@ def _content(fit: Fit, encoding: Encoding) -> dict[str, Any]:
         "coefficients": fit.theta,
         "params": list(fit.params.items()),
         "span": fit._span and fit._span.to_json(),
+        "limit": limit and limit.to_json(),
         "default_threshold": fit.default_threshold,
         **{name: getattr(fit, name) for name in _PLAIN},
         "status": fit.status.value,
@@ -176,6 +181,7 @@ def _parts(saved: dict[str, Any], classes: np.ndarray | None = None) -> dict[str
         "theta": theta,
         "default_threshold": threshold,
         "_span": Span.from_json(saved["span"], theta.shape[1]) if saved.get("span") else None,
+        "_limit": DataLimit.from_json(saved["limit"]) if saved.get("limit") else None,
         "params": {name: _numbers(value) for name, value in saved.get("params", [])},
         "_summary": _restored_summary(saved["summary"], as_list(encoding.classes)),
         **{name: read(saved[name]) for name, read in _PLAIN.items()},
@@ -204,7 +210,25 @@ def _with_family(parts: dict[str, Any], likelihood: Any) -> Fit:
         family = Family.of(likelihood, len(encoding.classes), encoding.has_trials, lambda _: params)
     if family.model.n_scores != len(parts["theta"]):
         raise ValueError("The saved coefficients do not match the likelihood's classes.")
-    return Fit(model=model, family=family, _params=family.start, **parts)
+    fit = Fit(model=model, family=family, _params=family.start, **parts)
+    _warn_of_unchecked_rows(fit)
+    return fit
+
+
+def _warn_of_unchecked_rows(fit: Fit) -> None:
+    """Say so if what was saved cannot tell which predictions the training data determine."""
+    if fit.aliased and fit._span is None:
+        warn(
+            "This model was saved by version 0.1.0, which did not record how "
+            f"{listing(fit.aliased)} followed from the other terms. A row that breaks that "
+            "relation gets an arbitrary prediction. Fit the model again to have such rows found."
+        )
+    if fit.separated and fit.family.can_separate and fit._limit is None:
+        warn(
+            f"The classes are separated by {listing(fit.separated)}, and without its training rows "
+            "this model cannot tell which predictions depend on the direction that it took. "
+            "Fit it again with a penalty."
+        )
 
 
 def _restored_summary(saved: dict[str, Any], classes: list[Any]) -> Summary:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.optimize import linprog
 
 import jaxlogit as jl
 from tests.samples import binary, groups, multinomial
@@ -128,3 +129,51 @@ def test_an_effect_with_several_limits_or_an_infinite_one_is_withheld():
         margins = jl.fit(*data).margins()
         assert margins.table.estimate.isna().all()
         assert "no single finite limit" in " ".join(margins.notes)
+
+
+@pytest.mark.parametrize("likelihood", [None, "probit", "cloglog"])
+@pytest.mark.parametrize("origin", [0, 1.7e9])
+def test_between_separated_classes_there_is_no_prediction(likelihood, origin, tmp_path):
+    fit = jl.fit(origin + np.r_[0:4, 5:9], np.arange(8) > 3, likelihood=likelihood)
+    fit.save(path := tmp_path / "model.json")
+    for model in (fit, jl.load(path), pickle.loads(pickle.dumps(fit))):
+        with pytest.warns(jl.FitWarning, match="for 2 of these rows.*separated"):
+            found = model.predict_proba(origin + np.c_[[-9, 3, 3.01, 4.99, 5, 99]])[:, 1]
+        close(found, [0, 0, np.nan, np.nan, 1, 1], atol=1e-6)
+
+
+def test_levels_that_diverge_in_opposite_ways_leave_their_cell_open():
+    table = cells(("p", "u", 30), ("p", "v", 0), ("q", "u", 100))
+    fit = jl.fit(table, "y ~ a + b")
+    with pytest.warns(jl.FitWarning, match="for 1 of these rows"):
+        close(fit.predict_proba(ALL_FOUR)[:, 1], [0.3, 0, 1, np.nan], atol=1e-9)
+    with pytest.warns(jl.FitWarning, match="left out"):
+        assert fit.evaluate(ALL_FOUR).n_dropped == 1
+
+
+def test_a_small_step_along_a_diverging_term_reaches_the_limit():
+    fit = jl.fit(*groups((0, 30, 100), (1, 8, 8)))
+    close(fit.predict_proba(np.c_[[-0.01, 0, 0.01]])[:, 1], [0, 0.3, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_under_complete_separation_a_linear_programme_agrees(n_classes, store):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 4))
+    y = (X @ rng.normal(size=(4, n_classes))).argmax(1)
+    fit, units = jl.fit(store(X[:60]), y[:60]), np.eye(n_classes)
+
+    def margins(i, k):
+        return [np.kron(units[k] - other, np.append(1, X[i])) for other in np.delete(units, k, 0)]
+
+    def always_wins(i, k):
+        worst = (linprog(m, -known, np.zeros(len(known)), bounds=(-1, 1)) for m in margins(i, k))
+        return all(each.fun > -1e-9 for each in worst)
+
+    known = np.concatenate([margins(i, y[i]) for i in range(60)])
+    expected = [k if always_wins(i, k) else None for i, k in enumerate(y[60:], 60)]
+    with pytest.warns(jl.FitWarning, match="do not determine"):
+        assert fit.predict(store(X)).tolist() == [*y[:60], *expected]
+    with pytest.warns(jl.FitWarning, match="without its training rows"):
+        assert (pickle.loads(pickle.dumps(fit)).predict(X[:60]) == y[:60]).all()

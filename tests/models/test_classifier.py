@@ -110,6 +110,26 @@ def test_class_weight_is_that_of_scikit_learn(class_weight):
     np.testing.assert_allclose(ours.fit(X, y).coef_, theirs.fit(X, y).coef_, atol=1e-6)
 
 
+def test_a_label_that_the_data_leave_open_does_not_depend_on_the_order_of_columns():
+    X, y = sample(2)
+    X, new = X[:, [0, 1, 0]], np.random.default_rng(1).normal(size=(50, 3))
+    # A ridge shares the coefficient equally between two copies of a column.
+    expected = jl.fit(X[:, :2], y).predict(np.column_stack([new[:, ::2].mean(1), new[:, 1]]))
+    for order in ([0, 1, 2], [2, 1, 0]):
+        with pytest.warns(jl.FitWarning, match="50 of these rows, which get the label of a weak"):
+            labels = jl.LogitClassifier().fit(X[:, order], y).predict(new[:, order])
+        np.testing.assert_array_equal(labels, expected)
+
+
+@pytest.mark.filterwarnings("ignore:The classes are separated")
+def test_between_separated_classes_the_label_is_that_of_the_nearer():
+    ours = jl.LogitClassifier().fit(np.c_[[0, 1, 2, 3, 7, 30]], list("aaaabb"))
+    with pytest.warns(jl.FitWarning, match="2 of these rows"):
+        assert "".join(ours.predict(np.c_[[3, 4.5, 5.5, 7]])) == "aabb"
+    with pytest.warns(jl.FitWarning, match="1 of these rows"):
+        assert np.isnan(ours.decision_function(np.c_[[3, 5]])).tolist() == [False, True]
+
+
 def test_fractions_are_no_labels():
     with pytest.raises(ValueError, match="continuous"):
         jl.LogitClassifier().fit(sample(2)[0], np.tile([0.25, 0.75], 50))

@@ -23,6 +23,7 @@ def opened(name, kind):
     return jl.load(FOLDER / f"{name}.json", likelihood=own if callable(own) else None)
 
 
+@pytest.mark.filterwarnings("ignore:This model was saved by", "ignore:The classes are separated")
 @pytest.mark.parametrize("kind", ["json", "pickle"])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_opens_and_can_be_saved_again(name, kind):
@@ -35,6 +36,14 @@ def test_a_model_opens_and_can_be_saved_again(name, kind):
         )
         if kind == "pickle":
             assert (fit.trace and fit.trace.objective.tolist()) == expected["trace"]
+
+
+@pytest.mark.parametrize("kind", ["json", "pickle"])
+def test_a_model_says_that_it_cannot_check_its_rows(kind):
+    with pytest.warns(jl.FitWarning) as caught:
+        opened("separated", kind)
+    assert "saved by version 0.1.0" in str(caught.pop(jl.FitWarning).message)
+    assert "classes are separated" in str(caught.pop(jl.FitWarning).message)
 
 
 def test_a_classifier_opens():

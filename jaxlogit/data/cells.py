@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,13 +10,15 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.data.checks import RowError, is_listed
-from jaxlogit.data.names import require, respell, spell, tidy_text
+from jaxlogit.data.names import spell
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 MISSING = ("na", "nan", "n/a", "#n/a")
-# Of databases, Spark, SPSS, pandas, Stata and SAS. They are missing only if listed.
-NULLS = ("NULL", "null", "#NULL!", "<NA>", "\\N", ".")
+# What people, databases, Python, Excel and SPSS write in a gap. It is missing only if listed.
+NULL = re.compile(
+    r"\?+|[-\u2013\u2014]+|\.+|NULL|null|None|NaT|<NA>|\\N|#[A-Z/0]+[!?]|(?i:n\.a\.?)"
+)
 TRUTHS = {"true": 1.0, "false": 0.0}
 NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
 DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}(?!\d)")
@@ -47,14 +50,24 @@ def is_numeric(dtype: Any) -> bool:
 
 
 def is_missing_word(level: object) -> bool:
-    """Whether some program writes a missing value this way."""
-    return isinstance(level, str) and (level.lower() in MISSING or level in NULLS)
+    """Whether people or programs write a missing value this way."""
+    return isinstance(level, str) and (level.lower() in MISSING or bool(NULL.fullmatch(level)))
 
 
-def ambiguous_word(name: str, word: str, place: str) -> DataError:
+def doubtful_words(words: Collection[str]) -> list[str]:
+    """Those of a column's words that may be gaps. Beside a plus, a dash is a minus."""
+    has_plus = any(set(word) == {"+"} for word in words)
+    is_sign = re.compile("[-\u2013]+").fullmatch
+    return [word for word in words if is_missing_word(word) and not (has_plus and is_sign(word))]
+
+
+def ambiguous_words(name: str, place: str, words: Sequence[str]) -> DataError:
+    """The first word is in that column and place. The others may be anywhere."""
+    others = f" The same goes for {', '.join(map(repr, words[1:]))}." * (len(words) > 1)
     return DataError(
-        f"Column {name!r} has the label {word!r} in {place}, which may be a missing value or a "
-        f'level. Pass na_values="{word}" if it is missing, or na_values="" if it is a level.'
+        f"Column {name!r} has the label {words[0]!r} in {place}, which may be a missing value or "
+        f'a level.{others} List every such label that is missing, as in na_values="{words[0]}", '
+        'or pass na_values="" if none is.'
     )
 
 
@@ -175,29 +188,3 @@ def as_kind(number: Any, kind: str, text: str = "") -> Any:
         number = int(text)
     cast = {"int": int, "float": float, "bool": bool}[kind](number)
     return cast if cast == number else number
-
-
-def group_labels(
-    table: pd.DataFrame, name: str, options: DataOptions, is_text_file: bool
-) -> np.ndarray:
-    """A column of labels for groups of rows: numbers as they are, anything else as tidy text.
-
-    A text file's cells are numbers only if all are, and no two spellings give the same number.
-    """
-    name = tidy_text(name)
-    header = respell(table.columns.tolist(), [name])
-    require(header, [name])
-    column = table.iloc[:, header.index(name)]
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = pd.Series(np.asarray(column))
-    if is_numeric(column.dtype):
-        return column.to_numpy()
-    if is_text_file:
-        cells = read_cells(column, options)
-        numbers = cells.numbers[~np.isnan(cells.numbers)]
-        spellings = cells.text[~np.isnan(cells.numbers)].nunique()
-        if not cells.is_word.any() and len(np.unique(numbers)) == spellings:
-            return np.array(to_levels(column, "int", options).tolist())
-        if options.na_values is None and (word := next(filter(is_missing_word, cells.text), None)):
-            raise ambiguous_word(name, word, "some rows")
-    return np.asarray(to_levels(column, "str", options))

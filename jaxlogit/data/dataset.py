@@ -1,6 +1,6 @@
 """The one form that every input takes before it is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,6 @@ from jaxlogit.data.checks import RowError, as_vector, refuse_other_order
 from jaxlogit.data.labels import missing_labels
 from jaxlogit.data.outcome import Outcome
 from jaxlogit.errors import DataError
-from jaxlogit.options import DataOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,12 +55,11 @@ class Dataset:
     trials: Any = None
     offset: Any = None
     table: Any = None  # the rows used, as a pandas frame, where the input was a table
-    is_pruned: bool = False  # whether `table` lacks the unused columns, to save memory
+    identifiers: Callable[[str, np.ndarray | None], np.ndarray] | None = None  # see `row_column`
     kept: Any = None  # under missing="drop", which of the input's rows were used
     n_dropped: int = 0
     streamed: bool = False
     index: Any = None  # the input's pandas index, against which a later Series is checked
-    is_text_file: bool = False  # whether `table` holds its unused columns as they were written
     soft: bool = False  # whether the labels are shares of no stated trials, with no known variance
     plain_y: Any = None  # under `class_weight`, `y` and `weights` without it
     plain_weights: Any = None
@@ -102,17 +100,8 @@ def row_column(dataset: Dataset, value: Any, name: str) -> np.ndarray:
         raise DataError(
             f"{name} needs the rows in memory, and these are streamed. Raise memory_limit."
         )
-    if isinstance(value, str) and dataset.table is not None:
-        from jaxlogit.data.cells import group_labels
-        from jaxlogit.data.frames import Batch
-
-        table, options = Batch.of(dataset.table).frame, DataOptions(**dataset.encoding.reading)
-        if dataset.is_pruned and value not in table:
-            raise DataError(
-                f"{name} names {value!r}, but the files are too large for memory_limit, so only "
-                "the model's own columns were kept. Raise memory_limit, or pass an array."
-            )
-        values = group_labels(table, value, options, dataset.is_text_file)
+    if isinstance(value, str) and dataset.identifiers is not None:
+        values = dataset.identifiers(value, dataset.kept)
     else:
         if dataset.index is not None:
             refuse_other_order(dataset.index.to_series(), {name: value})

@@ -125,7 +125,9 @@ class Encoding:
         from jaxlogit.data.tables.apply import table_designs
 
         options = self._options(offset=offset, **reading)
-        return table_designs(data, self.recipe, self.terms, options, keep, unseen == "missing")
+        return table_designs(
+            data, self.recipe, self.terms, options, keep, unseen == "missing", "skip" in reading
+        )
 
     def labelled(self, data: Any, target: Any = None, **row_columns: Any) -> Dataset:
         """Held-out rows with their labels, in memory, and never weighted by class.

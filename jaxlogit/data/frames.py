@@ -1,6 +1,6 @@
 """Tables of every kind as batches of pandas rows, with tidy column names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ class Batch:
     is_csv: bool = False
     start: int = 0  # how many rows came before, in all batches
     index_names: tuple[str, ...] = ()  # columns that were a pandas index, and so are no predictors
+    # Categoricals whose order the file lost, in lower case, and whether each was called ordered.
+    lost_orders: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Any, path: str | None = None) -> "Batch":

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 
 from jaxlogit.data.cells import is_missing_word
 from jaxlogit.data.checks import RowError
-from jaxlogit.data.expressions import Factor, callee
+from jaxlogit.data.expressions import Factor
+from jaxlogit.data.formulas.contrasts import Block
 from jaxlogit.data.labels import preview
-from jaxlogit.data.transforms import SPLINES
 from jaxlogit.errors import DataError, suggest, warn
 
 MAX_COLUMNS = 1_000_000
-RANGE_SLACK = 1e-3  # of a spline's range: rounding, or a step for a derivative, is no news
+RANGE_SLACK = 1e-3  # of a basis's range: rounding, or a step for a derivative, is no news
 
 
 @dataclass
@@ -29,11 +29,12 @@ class Recipe:
     response: Factor | None
     factors: dict[str, Factor]
     variables: dict[str, list[Any] | None]  # each column's levels, or None for numbers
-    blocks: list[list[tuple[str, bool]]]
+    blocks: list[Block]
     levels: dict[str, list[Any]] = field(default_factory=dict)  # of the categorical factors
     states: dict[str, dict[str, Any]] = field(default_factory=dict)
     response_text: list[str] = field(default_factory=list)  # text columns in a computed response
-    ranges: dict[str, list[float]] | None = None  # of the values that each spline was fitted on
+    ranges: dict[str, list[float]] | None = None  # of the values that each basis was fitted on
+    notes: list[int] | None = None  # checksums of lines that were skipped: see `tables.notes`
 
     @classmethod
     def of_numbers(cls, names: Any) -> "Recipe":
@@ -98,12 +99,12 @@ class Recipe:
         return known
 
     def warn_of_extrapolation(self, rows: Any) -> None:
-        """Warn if new rows take a spline past the values that it was fitted on."""
-        for factor in self.factors.values():
-            if not factor.calls or callee(call := factor.calls[-1]) not in SPLINES:
-                continue
+        """Warn if new rows take a spline or a polynomial past the values it was fitted on."""
+        for factor, call in ((f, call) for f in self.factors.values() for call in f.calls):
             key = ast.unparse(call)
-            low, *_, high = (self.ranges or {}).get(key, self.states[key]["knots"])
+            if not (bounds := (self.ranges or {}).get(key, self.states[key].get("knots"))):
+                continue
+            low, high = bounds[0], bounds[-1]
             x, slack = factor.evaluate(rows, self.states, call.args[0]), RANGE_SLACK * (high - low)
             if ((x < low - slack) | (x > high + slack)).any():
                 warn(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxlogit.data.encoding import Encoding
-from jaxlogit.data.expressions import Factor, column_name
+from jaxlogit.data.expressions import Factor
+from jaxlogit.data.formulas.syntax import column_name
 from jaxlogit.engine import tuning
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.errors import DataError

@@ -21,7 +21,10 @@ def assert_same(dataset, want=WANT):
     np.testing.assert_array_equal(dataset.y, want.y)
 
 
-@pytest.mark.parametrize("word", ["NA", "N/A", "nan", "NULL", "null", "#NULL!", "."])
+@pytest.mark.parametrize(
+    "word",
+    ["NA", "N/A", "nan", "NULL", "null", "#NULL!", ".", "?", "-", "--", "None", "#DIV/0!", "n.a."],
+)
 @pytest.mark.parametrize("target", ["y", "y ~ C(g)", "g ~ y", "C(g) ~ y", "I(g == 'b') ~ y"])
 def test_a_word_for_missing_among_text_is_ambiguous_until_na_values_is_given(
     word, target, tmp_path
@@ -121,16 +124,15 @@ def test_the_advice_for_notes_under_a_header_is_right_and_lines_keep_their_numbe
         loaded(path, "y", skip=[1, 3])
 
 
-def test_a_remembered_skip_drops_no_row_in_silence(tmp_path):
-    path = written(tmp_path, "x,y\nHow tall?,Ill?\n1,0\n2,1\n")
-    encoding = loaded(path, "y", skip=[1]).encoding
-    assert len(encoding.design(path).X) == 2
-    with pytest.warns(jl.FitWarning, match=r"Line 2 .* no prediction"):
-        encoding.design(written(tmp_path, "x\n1\n2\n"))
-
-
 @pytest.mark.parametrize(
-    "ids", [["00012", "12", "K1A0B1"], ["1.1", "1.10", "2"], [str(2**60), str(2**60 + 1), "7"]]
+    "ids",
+    [
+        ["00012", "12", "K1A0B1"],
+        ["1.1", "1.10", "2"],
+        ["1.00001", "1.000010", "2"],
+        ["-1.1", "-1.10", "2"],
+        [str(2**60), str(2**60 + 1), "7"],
+    ],
 )
 def test_identifiers_stay_as_they_are_written(ids, tmp_path):
     cells = np.r_[np.resize(ids[:2], 2999), ids[2:]]
@@ -139,6 +141,48 @@ def test_identifiers_stay_as_they_are_written(ids, tmp_path):
     groups = row_column(loaded(path, "y ~ x", memory_limit="500kB"), "id", "cluster")
     assert list(map(str, groups)) == cells.tolist()
     assert len(loaded(path, "y ~ C(id)").encoding.terms) == 2
+
+
+def test_identifiers_are_read_when_named_unless_the_file_has_changed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    written(tmp_path, "a,b,y\n1,u,0\n2,v,\n\n3,w,1\n")
+    dataset = loaded("data.csv", "y ~ 1", missing="drop")
+    monkeypatch.chdir("..")
+    assert row_column(dataset, "a", "cluster").tolist() == [1, 3]
+    written(tmp_path, "a,b,y\n3,w,1\n1,u,0\n")
+    with pytest.raises(DataError, match="has changed or gone"):
+        row_column(dataset, "b", "cluster")
+
+
+@pytest.mark.parametrize(
+    "levels", [["+", "-"], ["++", "+", "-"], ["none", "low"], ["unknown", "*"]]
+)
+def test_signs_and_plain_words_are_levels(levels, tmp_path):
+    path = written(tmp_path, "g,y\n" + "".join(f"{x},0\n{x},1\n" for x in levels))
+    assert loaded(path, "y").encoding.variables == {"g": tuple(sorted(levels))}
+
+
+def test_all_doubtful_words_are_named_at_once(tmp_path):
+    path = written(tmp_path, "g,h,y\n" + "a,c,0\nb,d,1\n" * 5 + "NA,c,1\na,None,0\n?,d,0\n")
+    with pytest.raises(DataError, match=r"'\?' in line 14 .* same goes for 'NA', 'None'"):
+        loaded(path, "y")
+    dataset = loaded(path, "y", na_values=["NA", "?"], missing="drop")
+    assert dataset.encoding.variables == {"g": ("a", "b"), "h": ("None", "c", "d")}
+
+
+@pytest.mark.parametrize(("order", "ordered"), [([2, 1], False), ([1, 0], True), ([1, 2], True)])
+def test_an_order_that_parquet_has_lost_is_asked_for(order, ordered, tmp_path):
+    frame = FRAME.assign(y=pd.Categorical.from_codes(FRAME.y, order, ordered))
+    frame.to_parquet(path := tmp_path / "study.parquet")
+    with pytest.raises(DataError, match=r"does not keep their order.*C\(y, levels="):
+        loaded(path, "y")
+    assert_same(loaded(path, "y", positive=order[1]))
+    assert_same(loaded(path, f"C(y, levels={order}) ~ ."))
+
+
+def test_an_indicator_in_parquet_needs_no_order(tmp_path):
+    FRAME.astype({"y": "category"}).to_parquet(path := tmp_path / "study.parquet")
+    assert_same(loaded(path, "y"))
 
 
 def test_plain_numbers_name_groups_as_numbers_and_gaps_are_no_group(tmp_path):
@@ -214,16 +258,6 @@ def test_a_labelled_stata_code_may_be_missing_or_share_its_label(version, tmp_pa
     assert (dataset.encoding.terms, dataset.n_dropped) == (("k[T.refused]",), 30)
     ages = loaded(path, "y ~ age", na_values=[99], missing="drop").X
     assert ages[:, 0].tolist() == list(range(40, 99))
-
-
-def test_evaluation_warns_when_a_remembered_skip_takes_a_row(tmp_path):
-    header, rows = FRAME.to_csv(index=False).split("\n", 1)
-    notes = ",".join(["A question"] * FRAME.shape[1])
-    survey = written(tmp_path, f"{header}\n{notes}\n{rows}", "survey.csv")
-    fit = jl.fit(survey, "y ~ a", skip=[1])
-    assert fit.evaluate(survey).n_rows == len(FRAME)
-    with pytest.warns(UserWarning, match="Line 2 .* looks like a row of data"):
-        fit.evaluate(written(tmp_path, f"{header}\n{rows}"))
 
 
 def test_stata_labels_keep_their_order(tmp_path):

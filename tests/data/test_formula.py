@@ -91,8 +91,10 @@ def test_natural_splines_take_bounds_and_ties():
     assert np.linalg.matrix_rank(loaded(FRAME, "y ~ ns(maximum(a, 0), df=4)").X) == 4
 
 
-@pytest.mark.parametrize("term", ["bs(b, df=4)", "ns(b, df=3, lower_bound=1.2)"])
-def test_a_spline_warns_outside_the_range_that_it_was_fitted_on(term):
+@pytest.mark.parametrize(
+    "term", ["bs(b, df=4)", "ns(b, df=3, lower_bound=1.2)", "poly(b, 3)", "poly(b, 2, raw=True)"]
+)
+def test_a_basis_warns_outside_the_range_that_it_was_fitted_on(term):
     encoding = loaded(FRAME, f"y ~ {term}").encoding
     encoding.design(FRAME)
     message = f"b outside {FRAME.b.min():g} to {FRAME.b.max():g}"

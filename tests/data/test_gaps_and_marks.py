@@ -48,9 +48,9 @@ def test_an_empty_row_keeps_its_place_in_prediction(text, target, expected, tmp_
     np.testing.assert_array_equal(np.where(design.complete, design.X[:, 0], np.nan), expected)
 
 
-def test_a_column_dropped_to_save_memory_is_not_called_absent(tmp_path):
+def test_a_column_dropped_to_save_memory_can_still_name_clusters(tmp_path):
     frame = pd.DataFrame(np.arange(40_000).reshape(1000, 40) % 7).add_prefix("x")
     frame.to_csv(path := tmp_path / "wide.csv", index=False)
     dataset = loaded(path, "x0 ~ x1", memory_limit="200kB")
-    with pytest.raises(DataError, match="'x2', but the files are too large for memory_limit"):
-        row_column(dataset, "x2", "cluster")
+    assert "x2" not in dataset.table
+    np.testing.assert_array_equal(row_column(dataset, "x2", "cluster"), frame.x2)

@@ -6,17 +6,17 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TextIO
 
 import numpy as np
 import pandas as pd
 
-from jaxlogit.data.files.header import SAMPLE_ROWS, find_layout, is_figure
+from jaxlogit.data.files.header import SAMPLE_ROWS, find_layout
 from jaxlogit.data.files.memory import batch_rows
 from jaxlogit.data.frames import Batch
-from jaxlogit.data.names import respell
-from jaxlogit.errors import DataError, warn
+from jaxlogit.data.names import respell, tidy_text
+from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 TOTALS = ("total", "totals", "grand total", "sum")
@@ -39,22 +39,13 @@ class CsvFile:
             self.layout = find_layout(file, path, options, separators)
 
     def batches(self, limit: int, kinds: Mapping[str, str], predicting: bool) -> Iterator[Batch]:
-        """Columns of the kind "number" are parsed, and the others stay as they are written.
+        """Columns of a kind other than "number" stay as they are written, which is slower.
 
-        A column with no kind may later name clusters or folds, so it stays text, which is slower,
-        unless it is measured or we are `predicting`. In prediction, a row of empty cells between
-        others is a row.
+        In prediction, a row of empty cells between others is a row.
         """
         layout, last = self.layout, None
         names = dict(zip(layout.names, respell(list(layout.names.values()), kinds), strict=True))
-        unwanted = set(names if predicting else layout.measured)
-        text = [
-            j
-            for j, name in names.items()
-            if kinds.get(name, "number" if j in unwanted else "str") != "number"
-        ]
-        if predicting and self.options.lines_listed:
-            self._warn_of_skipped_rows()
+        text = [j for j, name in names.items() if kinds.get(name, "number") != "number"]
         for frame in self._frames(text, batch_rows(limit, layout.width)):
             frame = frame[list(names)].set_axis(pd.Index(names.values(), object), axis=1)
             if names and frame.iloc[:, 0].hasnans and (empty := frame.isna().all(axis=1)).any():
@@ -63,6 +54,15 @@ class CsvFile:
             last = frame.iloc[:, 0].copy() if frame.size else last
         if last is not None:
             self._refuse_totals(last)
+
+    def skipped_rows(self) -> dict[int, dict[str, str]]:
+        """The lines that `skip` leaves out and that could be rows, with their cells by name."""
+        listed, names = set(self.options.lines_listed), self.layout.names
+        return {
+            line - 1: {name: tidy_text(row[j]) for j, name in names.items() if j < len(row)}
+            for line, row in takewhile(lambda record: record[0] <= max(listed) + 1, self._records())
+            if line - 1 in listed
+        }
 
     def _frames(self, text: list[int], n_rows: int) -> Iterator[pd.DataFrame]:
         separator, names, header, width, *_ = self.layout
@@ -131,17 +131,6 @@ class CsvFile:
                         "which takes the next rows into that cell. Remove it, or put the cell in "
                         "quotes and double the quote inside."
                     )
-
-    def _warn_of_skipped_rows(self) -> None:
-        """A model remembers `skip`, but a new file may have rows where the old one had notes."""
-        listed, numeric = set(self.options.lines_listed), self.layout.numeric
-        for line, row in islice(self._records(), max(listed) + 1):
-            cells = [row[j] for j in numeric if j < len(row)] if line - 1 in listed else []
-            if any(cells) and all(map(is_figure, cells)):
-                warn(
-                    f"Line {line} of {self.path} looks like a row of data, but gets no prediction "
-                    f"because of skip={self.options.skip}."
-                )
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """Each line below the header, with its number."""

@@ -4,6 +4,7 @@ import csv
 import io
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -23,26 +24,46 @@ def read_file(
     path: str, options: DataOptions, limit: int, kinds: Mapping[str, str], predicting: bool
 ) -> Iterator[Batch]:
     """At least one batch, each well within `limit` bytes. With 0, only the names count."""
-    suffix = Path(path).suffix.lower()
-    try:
-        if is_parquet(path):
+    with explained(path, options):
+        if text := as_text(path, options, None if limit else sample_size(options)):
+            yield from text.batches(limit, kinds, predicting)
+        elif is_parquet(path):
             from jaxlogit.data.files.parquet import read_parquet
 
             yield from read_parquet(path, limit, getattr(path, "columns", {}))
-        elif suffix == ".dta":
-            yield from read_stata(path, options)
-        elif suffix in WORKBOOKS:
-            text = sheet_as_csv(path, options, None if limit else sample_size(options))
-            sheet = CsvFile(partial(io.StringIO, text), path, options, ",")
-            yield from sheet.batches(limit, kinds, predicting)
-        elif suffix in UNREAD.split():
-            raise DataError(
-                f"{path} is a {suffix} file, and those are not read. Save it as CSV, Parquet, "
-                ".xlsx or .dta, or read it with pandas and pass the table."
-            )
         else:
-            file = CsvFile(partial(open_text, path, options.encoding), path, options, SEPARATORS)
-            yield from file.batches(limit, kinds, predicting)
+            yield from read_stata(path, options)
+
+
+def skipped_rows(path: str, options: DataOptions) -> dict[int, dict[str, str]]:
+    """As `CsvFile.skipped_rows`. Other formats have no lines to skip."""
+    if not options.lines_listed:
+        return {}
+    with explained(path, options):
+        text = as_text(path, options, max(options.lines_listed) + sample_size(options))
+        return text.skipped_rows() if text else {}
+
+
+def as_text(path: str, options: DataOptions, n_lines: int | None) -> CsvFile | None:
+    """A CSV file or a worksheet, good for so many lines; None for Parquet and Stata."""
+    suffix = Path(path).suffix.lower()
+    if is_parquet(path) or suffix == ".dta":
+        return None
+    if suffix in WORKBOOKS:
+        text = sheet_as_csv(path, options, n_lines)
+        return CsvFile(partial(io.StringIO, text), path, options, ",")
+    if suffix in UNREAD.split():
+        raise DataError(
+            f"{path} is a {suffix} file, and those are not read. Save it as CSV, Parquet, "
+            ".xlsx or .dta, or read it with pandas and pass the table."
+        )
+    return CsvFile(partial(open_text, path, options.encoding), path, options, SEPARATORS)
+
+
+@contextmanager
+def explained(path: str, options: DataOptions) -> Iterator[None]:
+    try:
+        yield
     except DataError:
         raise
     except UnicodeError as error:

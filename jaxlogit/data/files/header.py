@@ -16,7 +16,6 @@ from jaxlogit.options import DataOptions
 SEPARATORS = ",;\t|"
 SAMPLE_ROWS = 30
 FIGURES = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*")
-MEASUREMENT = re.compile(r"^-\d+[.,]|[.,]\d{5}")
 
 
 class Record(NamedTuple):
@@ -36,7 +35,6 @@ class Layout(NamedTuple):
     header: Record  # without one, an empty record just above the rows
     width: int  # of the widest row
     numeric: list[int]  # the columns that hold numbers
-    measured: list[int]  # those of them whose negative or long fractions are no identifiers
 
     def is_like_a_row(self, line: str) -> bool:
         """Whether a line of text has a row's cells, with numbers where the columns have them."""
@@ -76,8 +74,7 @@ def find_layout(file: Iterable[str], path: str, options: DataOptions, separators
         )
     named = {j: name for j, name in enumerate(names) if not UNNAMED.fullmatch(name)}
     refuse_duplicates(list(named.values()), path)
-    measured = [j for j in numeric if any(map(MEASUREMENT.search, columns[j]))]
-    return Layout(separator, named, header, max(len(names), len(columns)), numeric, measured)
+    return Layout(separator, named, header, max(len(names), len(columns)), numeric)
 
 
 def split_records(

@@ -1,7 +1,7 @@
 """Parquet files in batches, in bounded memory however large their row groups are."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from jaxlogit.data.files.memory import batch_rows
 from jaxlogit.data.files.spill import Store
 from jaxlogit.data.frames import Batch, from_arrow
+from jaxlogit.data.names import tidy_text
 from jaxlogit.errors import DataError
 
 DECODER_BYTES = 2_500_000  # for each open column, Arrow holds a dictionary and a page
@@ -24,27 +25,37 @@ def read_parquet(path: str, limit: int, partition: Mapping[str, pd.Categorical])
     with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
         start, n_rows, schema = 0, file.metadata.num_rows, file.schema_arrow
         notes = schema.pandas_metadata or {}
+        # Parquet stores a categorical of numbers as the numbers alone.
+        kept = {each.name for each in schema if pa.types.is_dictionary(each.type)}
+        lost = {
+            column["name"]: column["metadata"]["ordered"]
+            for column in notes.get("columns", ())
+            if column["pandas_type"] == "categorical" and column["field_name"] not in kept
+        }
         for piece in pieces(file, limit) if limit and n_rows else [schema.empty_table()]:
-            frame = restored(from_arrow(piece), notes, start, n_rows)
+            frame = restored(from_arrow(piece), lost, notes, start, n_rows)
             for name, value in partition.items():
                 frame[name] = value.repeat(len(frame))
             batch = Batch.of(frame, path)
             batch.frame.index += start
+            batch.lost_orders = {tidy_text(name).casefold(): x for name, x in lost.items()}
             yield batch
             start += len(frame)
             pa.default_memory_pool().release_unused()
 
 
 def restored(
-    frame: pd.DataFrame, notes: Mapping[str, Any], start: int, n_rows: int
+    frame: pd.DataFrame,
+    categories: Iterable[str],
+    notes: Mapping[str, Any],
+    start: int,
+    n_rows: int,
 ) -> pd.DataFrame:
     """Some of a file's rows, with what pandas noted there and Arrow leaves out.
 
     That is an evenly spaced index, which is stored as its ends, and which numbers are categories.
     """
-    for column in notes.get("columns", ()):
-        if column["pandas_type"] == "categorical" and (name := column["name"]) in frame:
-            frame[name] = frame[name].astype("category")
+    frame = frame.astype({name: "category" for name in categories if name in frame})
     for index in notes.get("index_columns", ()):
         if isinstance(index, dict):
             whole = pd.RangeIndex(index["start"], index["stop"], index["step"], name=index["name"])

@@ -40,6 +40,14 @@ def expand(data: Paths) -> list[str]:
     return list(partitions)
 
 
+def absolute(path: str) -> str:
+    """The same file, wherever the program goes next."""
+    whole = type(path)(os.path.abspath(path))
+    if isinstance(whole, Partition):
+        vars(whole).update(vars(path))
+    return whole
+
+
 def matches(pattern: str) -> list[str]:
     if os.path.isfile(pattern):
         return [pattern]
@@ -56,14 +64,11 @@ def matches(pattern: str) -> list[str]:
 
 def parquet_folder(folder: Path) -> list[str]:
     """Its files, without the hidden ones and markers such as _SUCCESS."""
-    files = []
-    for path in folder.rglob("*"):
-        is_hidden = any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
-        if path.is_file() and not is_hidden:
-            files.append(str(path))
-            if not is_parquet(files[-1]):
-                break
-    if not (files and is_parquet(files[-1])):
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    files = ds.dataset(folder, pa.schema([])).files  # with a schema, no file is opened
+    if not (files and all(map(is_parquet, files))):
         raise DataError(
             f"{folder} is a folder, and not one of Parquet files alone. "
             f"Name its files with a glob, like {str(folder / '*.csv')!r}."

@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxlogit.data.dataset import Design, RowFields
 from jaxlogit.data.files.memory import batch_rows
-from jaxlogit.data.formula import split
 from jaxlogit.data.names import respell, tidy_text
 from jaxlogit.data.outcome import Outcome, share_signs
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
+from jaxlogit.data.tables.formula import split
 from jaxlogit.data.tables.rows import Reader, Roles
 from jaxlogit.data.tables.source import Source
 from jaxlogit.data.tables.table import Table
@@ -28,9 +28,11 @@ def table_designs(
     options: DataOptions,
     keep: Sequence[str],
     drop_unseen: bool,
+    is_skip_given: bool,
 ) -> Iterator[Design]:
     """The designs of a table's batches, with a row for each of its rows."""
-    source, roles, n_rows = Source(data, options), Roles(options), 0
+    source = Source(data, options, None if is_skip_given else recipe or Recipe.of_numbers(()))
+    roles, n_rows = Roles(options), 0
     keep = [tidy_text(name) for name in keep]
     recipe = recipe or array_recipe(terms, source, [*roles.variables, *keep])
     reader = Reader(source, recipe, roles, kinds_of(recipe, roles))
@@ -76,8 +78,7 @@ def labelled_table(
     optional: Mapping[str, str],
 ) -> RowFields:
     """Held-out rows. `optional` names the columns of roles that they need not carry."""
-    source = Source(data, options)
-    source.warn_of_skipped_rows()
+    source = Source(data, options, recipe or Recipe.of_numbers(()))
     present: dict[str, Any] = {
         role: name for role, name in optional.items() if name in respell(source.header, [name])
     }

@@ -13,11 +13,16 @@ from jaxlogit.data.files.memory import memory_limit
 from jaxlogit.data.files.paths import expand
 from jaxlogit.data.frames import Batch
 from jaxlogit.data.names import require, respell
+from jaxlogit.data.recipe import Recipe
+from jaxlogit.data.tables.notes import skipping_notes
 from jaxlogit.options import DataOptions
 
 
 class Source:
-    def __init__(self, data: Any, options: DataOptions) -> None:
+    """`fitted` is the recipe of the model that `options.skip` is remembered from, if it is."""
+
+    def __init__(self, data: Any, options: DataOptions, fitted: Recipe | None = None) -> None:
+        self.fitted = fitted
         self.is_files = isinstance(data, str | os.PathLike | list | tuple)
         self.paths = expand(data) if self.is_files else []
         self.table = None if self.is_files else Batch.of(data)
@@ -53,15 +58,15 @@ class Source:
             batch.start, start = start, start + len(batch.frame)
             yield batch
 
-    def warn_of_skipped_rows(self) -> None:
-        """As in prediction, which checks the lines that `skip` lists before its first batch."""
-        for path in self.paths if self.options.lines_listed else ():
-            next(read_file(path, self.options, 0, {}, predicting=True), None)
-
     def _read(
         self, kinds: Mapping[str, str], limit: int, predicting: bool = False
     ) -> Iterator[Batch]:
         if self.table is not None:
             yield replace(self.table)
         for path in self.paths:
-            yield from read_file(path, self.options, limit, kinds, predicting)
+            options = self.options
+            if self.fitted is not None:
+                options = skipping_notes(
+                    path, options, self.fitted.variables, self.fitted.notes or ()
+                )
+            yield from read_file(path, options, limit, kinds, predicting)

@@ -1,8 +1,6 @@
 """What kind each column is, judged from all its cells in every batch and process."""
 
 import json
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -15,13 +13,18 @@ from jaxlogit.data import cells as text
 from jaxlogit.data.frames import Batch
 from jaxlogit.data.names import respell, spell
 from jaxlogit.data.tables.source import Source
+from jaxlogit.data.tables.text_rules import (
+    as_category,
+    count_order,
+    limit_levels,
+    refuse_numbers_as_text,
+    too_many_levels,
+)
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 MAX_TEXT_LEVELS = 10_000
-RANGE = re.compile(r"\d+\D+\d+")
 NOTE_ROWS = 3  # how far under a header the notes of a survey export reach
-MAX_LEVELS = 100_000  # in C()
 NOT_REAL = ("complex", "date", "time", "period")  # how pandas' names for such types start
 
 
@@ -35,7 +38,7 @@ class Column:
         self.words: Counter[str] = Counter()
         self.places: Counter[str] = Counter()  # of the first word in each batch
         self.notes: Counter[str] = Counter()  # lines just under a header that hold a word
-        self.gaps: Counter[str] = Counter()  # the first word like NA and its place, as JSON
+        self.gaps: Counter[str] = Counter()  # words like NA or +, each with a place, as JSON
         self.fractions: Counter[str] = Counter()  # their spellings, which may tell 1.1 from 1.10
         self.codes: Counter[str] = Counter()  # some padded numbers, such as 007
         self.orders: Counter[str] = Counter()  # the categories of a categorical type, as JSON
@@ -119,10 +122,10 @@ class Survey:
         is_labelled, is_number = name in self.labelled, ~np.isnan(cells.numbers)
         if name in self.declared or (is_labelled and cells.is_word.any()):
             limit_levels(name, len(cells.text))
-        if batch.is_csv:
+        if batch.is_csv and self.options.na_values is None:
             for code, word in cells.text[~is_number].items():
                 is_class = word in (self.options.positive, self.options.reference)
-                if not seen.gaps and not is_class and text.is_missing_word(word):
+                if not is_class and (text.is_missing_word(word) or word == "+"):
                     seen.gaps[json.dumps([word, batch.place((cells.codes == code).argmax())])] += 1
         counts = np.bincount(cells.codes + 1, minlength=len(cells.text) + 1)[1:]
         numbers, n_numbers = cells.text[is_number], int(counts[is_number].sum())
@@ -156,7 +159,7 @@ class Survey:
         if batch.is_csv and batch.start == 0 and only_at_top:
             seen.notes.update(map(str, batch.frame.index[is_word.cumprod() > 0]))
         if len(seen.words) > MAX_TEXT_LEVELS:
-            refuse_numbers_as_text(name, seen, self.options)
+            self._refuse_numbers_as_text(name)
             raise too_many_levels(name, f"over {MAX_TEXT_LEVELS:,}", words[0])
 
     def to_json(self) -> dict[str, dict[str, Counter[str]]]:
@@ -179,13 +182,10 @@ class Survey:
         if (seen := self.columns.get(name)) is None:
             return "number"
         if seen.words:
-            refuse_numbers_as_text(name, seen, self.options)
+            self._refuse_numbers_as_text(name)
         if name in self.labelled or seen.orders or seen.sorts["str"]:
             kinds = (kind for kind in ("str", "float", "int", "bool") if seen.sorts[kind])
-            kind = "str" if seen.has_codes(self.options) else next(kinds, "str")
-            if kind == "str" and seen.gaps and self.options.na_values is None:
-                raise text.ambiguous_word(name, *json.loads(next(iter(seen.gaps))))
-            return kind
+            return "str" if seen.has_codes(self.options) else next(kinds, "str")
         if seen.codes:
             raise DataError(
                 f"Column {name!r} is text that looks like codes ({min(seen.codes)!r}). "
@@ -193,80 +193,19 @@ class Survey:
             )
         return "number"
 
+    def refuse_doubtful_words(self, names: Sequence[str]) -> None:
+        """Refuse words like NA in these text columns, all at once, so one answer settles it."""
+        found = []
+        for name in names:
+            places = dict(map(json.loads, reversed(self.columns[name].gaps)))  # the first of each
+            found += [(name, places[word], word) for word in sorted(text.doubtful_words(places))]
+        if found:
+            words = list(dict.fromkeys(word for _, _, word in found))
+            raise text.ambiguous_words(*found[0][:2], words)
 
-def refuse_numbers_as_text(name: str, seen: Column, options: DataOptions) -> None:
-    if all(map(text.band_position, seen.words)) and not all(map(RANGE.fullmatch, seen.words)):
-        return  # a count with an open end, which `check_text_levels` judges by all its levels
-    numbers = seen.sorts["numbers"] + seen.sorts["parsed"]
-    forms: Counter[str | None] = Counter()
-    for word, count in seen.words.items():
-        forms[text.number_form(word)] += count
-    forms.pop(None, None)
-    nearly = forms.pop("", 0) + max(forms.values(), default=0)
-    if 2 * (numbers + nearly) >= numbers + seen.words.total():
-        word, place = next(iter(seen.words)), next(iter(seen.places))
-        remedy = text.number_remedy(word)
-        if seen.notes and text.number_form(word) is None:
-            notes = (int(line) - 1 for line in seen.notes)
-            skip = sorted({*range(options.lines_above), *options.lines_listed, *notes})
-            remedy += f" If the line holds notes on the columns, pass skip={skip}."
-        raise DataError(
-            f"Column {name!r} is mostly numbers, but has {word!r} in {place}. "
-            f"{remedy} If its values are categories, {as_category(name)}"
-        )
-
-
-def count_order(levels: Sequence[str]) -> list[str]:
-    """Whole numbers beside bands such as 3+, by size. Empty for any other levels."""
-    positions = {level: text.band_position(level) for level in levels}
-    if not (all(positions.values()) and any(level.isdecimal() for level in levels)):
-        return []
-    return sorted(levels, key=lambda level: positions[level] or ())
-
-
-def as_category(name: str) -> str:
-    return f"write C({name if name.isidentifier() else f'`{name}`'}) in a formula."
-
-
-def limit_levels(name: str, count: int) -> None:
-    if count > MAX_LEVELS:
-        raise DataError(
-            f"{name!r} has over {MAX_LEVELS:,} different values: it looks continuous, or like an "
-            "identifier, and cannot give levels or classes. Group its values, or leave it out."
-        )
-
-
-def too_many_levels(name: str, count: str, example: str) -> DataError:
-    return DataError(
-        f"Column {name!r} has {count} different texts, such as {example!r}: it looks like an "
-        f"identifier, a date or free text. Leave it out with a formula such as "
-        f"y ~ . - `{name}`, convert it to numbers, or {as_category(name)}"
-    )
-
-
-def check_text_levels(name: str, levels: Sequence[Any], size: float) -> None:
-    """Refuse text that would silently make a poor set of categories for `size` observations."""
-    many_dates = sum(bool(text.DATE.match(level)) for level in levels) > 20
-    words = [level for level in levels if not re.fullmatch(text.NUMBER, level)]
-    n_numbers = len(levels) - len(words)
-    is_measured = (
-        n_numbers > len(words)
-        and all(map(text.band_position, words))
-        and not all(map(text.band_position, levels))
-    )
-    if words and (n_numbers > max(20, len(words)) or is_measured):
-        raise DataError(
-            f"Column {name!r} has {'fractional or negative' if is_measured else 'many different'} "
-            f"numbers, but also {words[0]!r}. {text.number_remedy(words[0])} "
-            f"If its values are categories, {as_category(name)}"
-        )
-    if many_dates or len(levels) > min(max(20, size / 2), max(5, 0.9 * size)):
-        raise too_many_levels(name, f"{len(levels):,}", levels[0])
-    spellings: dict[str, str] = {}
-    for level in levels:
-        folded = unicodedata.normalize("NFKC", level).casefold().removesuffix(".")
-        if (other := spellings.setdefault(folded, level)) != level:
-            raise DataError(
-                f"Column {name!r} has {other!r} and {level!r}, which differ only in letter case, "
-                f"width or a final stop. Spell them alike, or if they differ, {as_category(name)}"
-            )
+    def _refuse_numbers_as_text(self, name: str) -> None:
+        seen, options = self.columns[name], self.options
+        notes = [int(line) - 1 for line in seen.notes]
+        skip = notes and sorted({*range(options.lines_above), *options.lines_listed, *notes})
+        n_numbers = seen.sorts["numbers"] + seen.sorts["parsed"]
+        refuse_numbers_as_text(name, seen.words, n_numbers, next(iter(seen.places)), skip)

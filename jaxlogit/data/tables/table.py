@@ -113,14 +113,13 @@ class Table:
         return replace(rows.batch, frame=frame)
 
     def _joined(self, used: list[tuple[Batch, np.ndarray]]) -> RowFields:
-        """The complete rows as one table, for margins and for columns such as `cluster`."""
+        """The complete rows as one table, for margins and for fits of some of them."""
         table, first = pd.concat([batch.frame for batch, _ in used], ignore_index=True), used[0][0]
         spare = [name for name in first.index_names if name not in self.reader.kinds]
         if index := [name for name in spare if name in table]:
             table = table.set_index(index)
         kept = np.concatenate([mask for _, mask in used]) if len(table) < self.n_rows else None
-        is_pruned = self.store.file is not None
-        return {"table": table, "kept": kept, "is_pruned": is_pruned, "is_text_file": first.is_csv}
+        return {"table": table, "kept": kept}
 
     def _must_stream(self, n: int, d: int) -> bool:
         size = 8 * n * d

@@ -1,63 +1,18 @@
 """The transforms that learn from the data: center, scale, poly, bs and ns.
 
-They see the data only through sums, so they learn the same from batches and from several
-processes as from one table. Each pair is `learn(sample, options)` and `apply(x, state)`.
+Each pair is `learn(sample, options)` and `apply(x, state)`.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from jaxlogit.data.formulas.sample import Sample
+
 MAX_DEGREE = 20
 MAX_KNOTS = 1000
-
-
-@dataclass
-class Sample:
-    """The values of one expression, as batches of (sorted values, their counts)."""
-
-    batches: Iterable[tuple[np.ndarray, np.ndarray]]
-    share: Callable[[Any], list[Any]]  # from this process's sums to those of every process
-    bounds: tuple[float, float] | None = None  # values outside them do not count
-
-    def total(self, part: Callable[[np.ndarray, np.ndarray], Any]) -> np.ndarray:
-        own = np.zeros(())
-        for x, counts in self.batches:
-            if self.bounds is not None:
-                counts = counts * ((self.bounds[0] <= x) & (x <= self.bounds[1]))
-            own = own + np.asarray(part(x, counts), float)
-        return sum(map(np.asarray, self.share(own.tolist())), np.zeros(()))
-
-    def mean(self) -> tuple[float, float]:
-        size, total = self.total(lambda x, counts: [counts.sum(), counts @ x])
-        return float(total / size), float(size)
-
-    def range(self) -> list[float]:
-        """The least and the greatest value."""
-        ends = [float(end) for x, counts in self.batches for end in x[counts > 0][:1]]
-        ends += [float(end) for x, counts in self.batches for end in x[counts > 0][-1:]]
-        ends = [end for theirs in self.share(ends) for end in theirs]
-        return [min(ends), max(ends)]
-
-    def quantiles(self, shares: np.ndarray) -> np.ndarray:
-        """Exact quantiles (R's type 7), found a byte of their bit pattern at a time."""
-        positions = shares * (self.mean()[1] - 1)
-        ranks = np.concatenate([np.floor(positions), np.ceil(positions)])
-        keys, sign = np.zeros(len(ranks), np.uint64), np.uint64(1 << 63)
-        for shift in range(56, -1, -8):
-            trials = keys[:, None] + (np.arange(256, dtype=np.uint64) << np.uint64(shift))
-
-            def count_below(x: np.ndarray, counts: np.ndarray, trials: Any = trials) -> Any:
-                bits = (x + 0.0).view(np.uint64)  # adding 0 turns -0.0 into 0.0
-                ordered = np.where(bits & sign, ~bits, bits | sign)
-                return np.append(0, counts.cumsum())[np.searchsorted(ordered, trials)]
-
-            passed = (self.total(count_below) <= ranks[:, None]).sum(axis=1)
-            keys = trials[np.arange(len(ranks)), passed - 1]
-        low, high = np.where(keys & sign, keys ^ sign, ~keys).view(np.float64).reshape(2, -1)
-        return low + (high - low) * (positions - np.floor(positions))
 
 
 def whole(name: str, value: Any, least: int, most: int) -> int:

@@ -162,6 +162,12 @@ def test_signs_and_plain_words_are_levels(levels, tmp_path):
     assert loaded(path, "y").encoding.variables == {"g": tuple(sorted(levels))}
 
 
+@pytest.mark.parametrize("coding", ['levels=["None", "Mild"]', 'contr.treatment("None")'])
+def test_a_word_that_the_formula_names_is_a_level(coding, tmp_path):
+    path = written(tmp_path, "g,y\nMild,0\nNone,1\n")
+    assert loaded(path, f"y ~ C(g, {coding})").X.tolist() == [[1], [0]]
+
+
 def test_all_doubtful_words_are_named_at_once(tmp_path):
     path = written(tmp_path, "g,h,y\n" + "a,c,0\nb,d,1\n" * 5 + "NA,c,1\na,None,0\n?,d,0\n")
     with pytest.raises(DataError, match=r"'\?' in line 14 .* same goes for 'NA', 'None'"):

@@ -83,6 +83,35 @@ def test_splines_agree_with_scipy_past_their_bounds_too():
     np.testing.assert_allclose(basis @ np.linalg.lstsq(basis, want)[0], want, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:Some rows have")
+@pytest.mark.parametrize(
+    ("settings", "rows"),
+    [
+        (
+            "df=3",  # ties put a knot on the bound
+            [
+                [0.573946896701, -1.295600715347, 0.721653818646],
+                [-0.138375321604, 0.673059672848, -0.371163427723],
+                [-0.810164382404, 0.417062245574, 1.393102136830],
+            ],
+        ),
+        (
+            "df=2, lower_bound=0.5, upper_bound=20",
+            [
+                [-0.342456028141, 0.196408604375],
+                [0.236959354420, -0.131189735322],
+                [-0.169525266039, 1.979580667287],
+            ],
+        ),
+    ],
+)
+def test_natural_splines_are_those_of_r(settings, rows):
+    """The rows are from `predict(splines::ns(x, ...), c(-3, 3, 30))` in R 4.6.1."""
+    data = {"x": [0, 0, 0, 0, 0, 1, 2, 4, 7, 11, 16, 22], "y": [0, 1] * 6}
+    encoding = loaded(data, f"y ~ ns(x, {settings})").encoding
+    np.testing.assert_allclose(encoding.design({"x": [-3, 3, 30]}).X, rows, atol=1e-11)
+
+
 def test_natural_splines_take_bounds_and_ties():
     inside = FRAME.b[FRAME.b.between(1.2, 1.9)]
     bounded = "y ~ ns(b, {}, lower_bound=1.2, upper_bound=1.9)"

@@ -98,7 +98,7 @@ def survey_columns(
     for name in [*(response.variables if response else ()), *formula.variables]:
         kinds[name] = survey.kind(name)
     text = [name for name, kind in kinds.items() if kind == "str"]
-    survey.refuse_doubtful_words(text)
+    survey.refuse_doubtful_words(text, [*factors, *filter(None, [response])])
     if any(survey.columns[name].sorts["parsed"] for name in text if name not in labelled):
         # Whole batches of a text column passed for numbers, which lost their spelling.
         table.parse(kinds)

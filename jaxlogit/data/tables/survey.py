@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from jaxlogit.data import cells as text
+from jaxlogit.data.expressions import Factor
 from jaxlogit.data.frames import Batch
 from jaxlogit.data.names import respell, spell
 from jaxlogit.data.tables.source import Source
@@ -124,8 +125,7 @@ class Survey:
             limit_levels(name, len(cells.text))
         if batch.is_csv and self.options.na_values is None:
             for code, word in cells.text[~is_number].items():
-                is_class = word in (self.options.positive, self.options.reference)
-                if not is_class and (text.is_missing_word(word) or word == "+"):
+                if text.is_missing_word(word) or word == "+":
                     seen.gaps[json.dumps([word, batch.place((cells.codes == code).argmax())])] += 1
         counts = np.bincount(cells.codes + 1, minlength=len(cells.text) + 1)[1:]
         numbers, n_numbers = cells.text[is_number], int(counts[is_number].sum())
@@ -193,12 +193,16 @@ class Survey:
             )
         return "number"
 
-    def refuse_doubtful_words(self, names: Sequence[str]) -> None:
-        """Refuse words like NA in these text columns, all at once, so one answer settles it."""
+    def refuse_doubtful_words(self, names: Sequence[str], factors: Sequence[Factor]) -> None:
+        """Refuse words like NA in these columns, all at once, unless they are named as levels."""
         found = []
         for name in names:
             places = dict(map(json.loads, reversed(self.columns[name].gaps)))  # the first of each
-            found += [(name, places[word], word) for word in sorted(text.doubtful_words(places))]
+            own = (x for f in factors if f.column == name for x in (f.base, *(f.order or ())))
+            named = [self.options.positive, self.options.reference, *own]
+            found += [
+                (name, places[w], w) for w in sorted(text.doubtful_words(places)) if w not in named
+            ]
         if found:
             words = list(dict.fromkeys(word for _, _, word in found))
             raise text.ambiguous_words(*found[0][:2], words)

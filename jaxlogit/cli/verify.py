@@ -12,5 +12,7 @@ def verify(derivation: Path | None = None) -> int:
     for name, report in reports.items():
         print(f"{printable(name)}: {report}\n")
     passed = sum(report.ok for report in reports.values())
-    print(f"{passed} of {len(reports)} passed.")
+    overflowing = sum(report.algebra_ok for report in reports.values()) - passed
+    rest = f" Right algebra that overflows: {overflowing}." if overflowing else ""
+    print(f"{passed} of {len(reports)} passed.{rest}")
     return 0 if passed == len(reports) else 1

@@ -1,16 +1,20 @@
 """Calling a candidate safely, and deciding whether it differs by more than rounding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogit.verification.function import Function, PyTree
 from jaxlogit.verification.probes import Probe
 from jaxlogit.verification.reference import EPS, Reference
+
+Candidates: TypeAlias = dict[int, Function]  # by order: 0 for a value, 1 a gradient, 2 a Hessian
 
 RTOL = 1e-11  # a plain loop over a million rows rounds by about this much
 _NOISE_LIMIT = 1e-5  # scatter beyond this is never excused as rounding
@@ -33,33 +37,38 @@ class Comparison(NamedTuple):
 class Candidate:
     """A user's value (order 0), gradient (1) or Hessian (2), as a function of a flat vector."""
 
-    def __init__(self, function: Callable, order: int, reference: Reference) -> None:
-        self._function, self.order, self.reference = function, order, reference
+    def __init__(self, function: Function, order: int, reference: Reference) -> None:
+        self.function, self.order, self.reference = function, order, reference
         self._flat = reference.function
         self.error: Exception | None = None  # the first that it raised
         self.misshapen = ""  # set where it has the right count of numbers in another shape
         typical = reference.typical(lambda probe: reference.truth(probe, order))
-        self._slope = 0 * reference.direction  # a Hessian also holds the gradient's rounding
+        self._typical_gradient = (
+            0 * reference.direction
+        )  # a Hessian also holds the gradient's rounding
         if order == 2:
-            self._slope = reference.typical(lambda probe: probe.autodiff[1])
+            self._typical_gradient = reference.typical(lambda probe: probe.autodiff[1])
             root = np.sqrt(np.diag(typical))
             typical = typical + np.outer(root, root)
         self._typical = typical
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """The result, flattened as the truth is; NaN where the candidate raises."""
-        args, errors = (self._flat.unflatten(x), *self._flat.rest), []
-        for copy in (np.array, jnp.array):  # copies, which it may overwrite; `.at[]` needs JAX's
-            try:
-                result = self._function(*_map_arrays(copy, args))
-            except Exception as error:
-                errors.append(error)
-            else:
-                return self._flatten(result)
-        self.error = self.error or errors[0]
-        return np.full(x.shape * self.order, np.nan)
+    def __call__(
+        self, x: np.ndarray, changes: Mapping[int, np.ndarray] | None = None
+    ) -> np.ndarray:
+        """The result, flattened as the truth is; NaN where the candidate raises.
 
-    def sample(self, probe: Probe) -> Comparison:
+        `changes` replaces leaves of the other arguments.
+        """
+        try:
+            result = call_on_copies(
+                self.function, [self._flat.unflatten(x), *self._flat.rest(changes)]
+            )
+        except Exception as error:
+            self.error = self.error or (None if changes else error)
+            return np.full(x.shape * self.order, np.nan)
+        return self._flatten(result)
+
+    def compare(self, probe: Probe) -> Comparison:
         """Compare at one probe."""
         got, truth = self(probe.x), self.reference.truth(probe, self.order)
         scale = self._scale(truth)
@@ -67,19 +76,27 @@ class Candidate:
         agrees = (
             error <= RTOL
             or (error <= _NOISE_LIMIT and error <= 10 * self._scatter(probe.x, scale))
-            or (probe.place in ("zero", "the given point") and self._within_jump(probe, got, scale))
+            or (
+                probe.place in ("zero", "the given point")
+                and self._is_subgradient(probe, got, scale)
+            )
         )
         return Comparison(probe, got, truth, scale, bool(agrees))
+
+    def is_rounding(self, comparison: Comparison) -> bool:
+        """Whether an error of any size scatters as cancellation does, unlike a wrong formula's."""
+        probe, got, truth, scale, _ = comparison
+        return bool(np.max(np.abs(got - truth) / scale) <= 10 * self._scatter(probe.x, scale))
 
     def _scale(self, truth: np.ndarray) -> np.ndarray:
         """The size against which each entry's error counts."""
         own = np.abs(truth) + self._typical
-        unit = self.reference.ruler.units
+        unit = self.reference.scores.units
         units = reduce(np.multiply.outer, [unit] * self.order, np.ones(()))
         # An entry that is zero in theory holds the rounding of the others.
         others = np.minimum(
-            own.max() + self._slope.max(),
-            ((own * units).max() + (self._slope * unit).max()) / units,
+            own.max() + self._typical_gradient.max(),
+            ((own * units).max() + (self._typical_gradient * unit).max()) / units,
         )
         return own + 8 * EPS / RTOL * others + 1e-150
 
@@ -91,14 +108,14 @@ class Candidate:
         finite = [error for error in errors if np.isfinite(error).all()]
         return float(np.ptp(finite, axis=0).max()) if finite else 0.0
 
-    def _within_jump(self, probe: Probe, got: np.ndarray, scale: np.ndarray) -> bool:
+    def _is_subgradient(self, probe: Probe, got: np.ndarray, scale: np.ndarray) -> bool:
         """At a kink, such as |w| at 0, anything between the two sides is right."""
-        nudge = 8 * EPS * np.where(probe.x == 0, 1, np.abs(probe.x) / self.reference.ruler.units)
+        nudge = 8 * EPS * np.where(probe.x == 0, 1, np.abs(probe.x) / self.reference.scores.units)
         nudge = nudge * self.reference.direction
         left, right = (self._flat.derivative(probe.x + s, self.order) for s in (nudge, -nudge))
         return bool(np.all(np.abs(got - left) <= np.abs(right - left) + RTOL * scale))
 
-    def _flatten(self, result: Any) -> np.ndarray:
+    def _flatten(self, result: PyTree) -> np.ndarray:
         flat, order = self._flat, self.order
         wanted, matrix = flat.shape * order, flat.given.shape * order
         try:
@@ -117,10 +134,13 @@ class Candidate:
                 raise WrongShape(self.misshapen)
         return array.astype(float).reshape(matrix)
 
-    def _join(self, result: Any) -> np.ndarray:
+    def _join(self, result: PyTree) -> np.ndarray:
         """A pytree from jax.grad as one vector, or one from jax.hessian as one matrix."""
         tree, shapes = self._flat.tree, self._flat.shapes
-        blocks = (tree if self.order == 1 else tree.compose(tree)).flatten_up_to(result)
+        form = jax.tree.unflatten(tree, range(len(shapes)))
+        if self.order == 2:
+            form = jax.tree.unflatten(tree, [form] * len(shapes))
+        blocks = jax.tree.leaves(jax.tree.map(lambda _, block: np.asarray(block), form, result))
         if list(map(np.shape, blocks)) != [sum(s, ()) for s in product(shapes, repeat=self.order)]:
             raise ValueError("A leaf has the wrong shape.")
         if self.order == 1:
@@ -129,5 +149,15 @@ class Candidate:
         return np.block([[np.reshape(next(each), (a, b)) for b in sizes] for a in sizes])
 
 
-def _map_arrays(convert: Callable, args: tuple) -> tuple:
-    return jax.tree.map(lambda leaf: convert(leaf) if isinstance(leaf, np.ndarray) else leaf, args)
+def call_on_copies(function: Function, args: Sequence[PyTree]) -> PyTree:
+    """Call with NumPy copies, which it may overwrite, or else with JAX's, which `.at[]` needs."""
+
+    def call(copy: Callable[[np.ndarray], object]) -> PyTree:
+        return function(*jax.tree.map(lambda x: copy(x) if isinstance(x, np.ndarray) else x, args))
+
+    try:
+        return call(np.array)
+    except Exception:
+        with suppress(Exception):
+            return call(jnp.array)
+        raise

@@ -1,42 +1,75 @@
 """Findings in words: on a candidate, and on autodiff of the function itself."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from jaxlogit.verification.arguments import Sensitivity, name_argument_slip, vary_arguments
 from jaxlogit.verification.candidate import Candidate, Comparison, WrongShape
-from jaxlogit.verification.function import FlatFunction
-from jaxlogit.verification.probes import MODERATE, REMOTE, Probe
+from jaxlogit.verification.probes import HUGE, MODERATE, Probe
 from jaxlogit.verification.reference import KINDS, Reference
 from jaxlogit.verification.slips import name_slip
 
-_REMEDY = "Write log(1 + e^z) as logaddexp(0, z), and probabilities with expit or softmax."
+_REMEDY = (
+    "Write log(1 + e^z) as logaddexp(0, z) and probabilities with expit or softmax, "
+    "and do not divide by 1 - p."
+)
 
 
-def diagnose_candidate(candidate: Candidate, probes: list[Probe]) -> list[str]:
-    """Nothing if it is right; else the ends of sentences that start with "Your gradient"."""
+class Diagnosis(NamedTuple):
+    """What a check of one candidate found. Each text follows the words "Your gradient"."""
+
+    mistakes: list[str]
+    overflow: str = ""  # given here only where the algebra is right
+    varied: Sequence[str] = ()  # the other arguments at whose other values it was right too
+    notes: Sequence[str] = ()
+
+
+def diagnose_candidate(candidate: Candidate, probes: list[Probe]) -> Diagnosis:
+    """Compare at each probe and, if the algebra holds there, at other values of the arguments."""
     try:
-        samples = [candidate.sample(probe) for probe in probes]
-        finite = [each for each in samples if np.isfinite(each.got).all()]
-        wrong = [each for each in finite if not each.agrees]
-        broken = [each.probe for each in samples if not np.isfinite(each.got).all()]
-        findings = [f"{candidate.misshapen}."] if candidate.misshapen else []
-        slip = name_slip(candidate, finite) if wrong else None
-        wrong = [each for each in wrong if not each.probe.remote]
-        before_overflow = broken and _only_large([each.probe for each in wrong], probes)
-        if slip or (wrong and not before_overflow):
-            findings.append(slip or _difference(candidate, wrong, probes))
-        if any(not probe.extreme or probe.score < REMOTE**2 for probe in broken):
-            findings.append(_breakdown(candidate, broken, probes, right=not findings))
-        return findings
+        comparisons = [candidate.compare(probe) for probe in probes]
+        finite = [each for each in comparisons if np.isfinite(each.got).all()]
+        broken = [each.probe for each in comparisons if not np.isfinite(each.got).all()]
+        mistakes = [f"{candidate.misshapen}."] if candidate.misshapen else []
+        mistakes += _wrong_algebra(candidate, finite, may_overflow=bool(broken))
+        overflow = ""
+        if any(not probe.extreme or probe.score < HUGE**2 for probe in broken):
+            if _only_beyond(broken, probes):
+                overflow = _overflow(candidate, broken)
+            elif not candidate.error and _is_right_on_few_rows(candidate):
+                overflow = (
+                    "overflows or underflows on this many rows. Sum logs in place of a product."
+                )
+            else:
+                mistakes.append(_no_result(candidate, broken, probes))
+        sensitivity = Sensitivity([], []) if mistakes else vary_arguments(candidate)
     except WrongShape as error:
-        return [f"{error}."]
+        return Diagnosis([f"{error}."])
+    if failure := sensitivity.failure:
+        slip = name_argument_slip(failure) or name_slip(failure.candidate, failure.comparisons)
+        mistakes.append(
+            f"{slip or _difference(failure.candidate, failure.comparisons)} {failure.setting}"
+        )
+    if mistakes:
+        return Diagnosis([*mistakes, f"also {overflow}"] if overflow else mistakes)
+    return Diagnosis(
+        [], overflow and f"is right, but {overflow}", sensitivity.varied, sensitivity.notes
+    )
 
 
 def names_no_slip(finding: str) -> bool:
     """Whether the candidate may as well belong to another function."""
-    return bool(re.match(r"Your \w+ (differs|raises|returns|has shape)", finding))
+    starts = "differs|raises|returns|has shape|does not depend|is the formula for labels"
+    return bool(re.match(rf"Your \w+ ({starts})", finding))
+
+
+def names_overflow(finding: str) -> bool:
+    """Whether a finding on autodiff at large scores is an overflow, and not a wrong number."""
+    return "is not finite" in finding or "itself overflows" in finding
 
 
 def diagnose_autodiff(reference: Reference, extreme: bool) -> list[str]:
@@ -44,7 +77,7 @@ def diagnose_autodiff(reference: Reference, extreme: bool) -> list[str]:
     findings, name = [], reference.function.name
     for order in (1, 2):
         wrong = [p for p, verdicts in reference.verdicts.items() if verdicts[order - 1] == "wrong"]
-        chosen = [p for p in wrong if p.extreme == extreme and not p.remote]
+        chosen = [p for p in wrong if p.extreme == extreme and not p.is_huge]
         if not chosen or (extreme and not all(p.extreme for p in wrong)):
             continue
         probe = chosen[0]
@@ -64,42 +97,76 @@ def diagnose_autodiff(reference: Reference, extreme: bool) -> list[str]:
 
 def _function_overflow(reference: Reference) -> list[str]:
     """An exp that overflows inside a function of modest size, unlike the edge of a domain."""
-    function, ruler = reference.function, reference.ruler
-    far = [p for p in reference.everywhere if p.extreme and p.score > 710]
+    function, scores = reference.function, reference.scores
+    far = [p for p in reference.all_probes if p.extreme and p.score > 710]
     if broken := [p for p in far if not np.isfinite(p.autodiff[0])]:
-        x = ruler.onset(lambda x: not np.isfinite(function.derivative(x, 0)), broken[0].x)
-        if 700 < ruler.score(x) < 750 and abs(function.derivative(0.999 * x, 0)) < 1e100:
-            return [f"{function.name} itself overflows above {ruler.describe(x)}. {_REMEDY}"]
+        x = scores.smallest_failing(
+            lambda x: not np.isfinite(function.derivative(x, 0)), broken[0].x
+        )
+        if 700 < scores.largest(x) < 750 and abs(function.derivative(0.999 * x, 0)) < 1e100:
+            return [f"{function.name} itself overflows above {scores.describe(x)}. {_REMEDY}"]
     return []
 
 
-def _only_large(failed: list[Probe], probes: list[Probe]) -> bool:
-    passed = [probe for probe in probes if probe.score <= MODERATE]
-    return len(passed) > 2 and all(probe.score > MODERATE for probe in failed)
+def _wrong_algebra(candidate: Candidate, finite: list[Comparison], may_overflow: bool) -> list[str]:
+    if slip := name_slip(candidate, finite):
+        return [slip]
+    wrong = [each for each in finite if not each.agrees and not each.probe.is_huge]
+    if may_overflow and _only_beyond(
+        [each.probe for each in wrong], [each.probe for each in finite]
+    ):
+        # A right formula loses its digits on the way to an overflow, as 1 - p does.
+        wrong = [each for each in wrong if each.probe.score <= MODERATE]
+        wrong = [each for each in wrong if not candidate.is_rounding(each)]
+    return [_difference(candidate, finite)] if wrong else []
 
 
-def _breakdown(candidate: Candidate, broken: list[Probe], probes: list[Probe], right: bool) -> str:
-    ruler, error = candidate.reference.ruler, candidate.error
-    raised = f"{type(error).__name__}: {error}" if error else ""
-    if _only_large(broken, probes):
-        first = min(broken, key=lambda probe: probe.score)
-        x = ruler.onset(lambda x: not np.isfinite(candidate(x)).all(), first.x)
-        lead = "is right, but" if right else "also"
-        detail = f" ({raised})" if raised else ""
-        return f"{lead} overflows above {ruler.describe(x)}{detail}. {_REMEDY}"
+def _only_beyond(failed: list[Probe], probes: list[Probe], score: float = 0.0) -> bool:
+    """Whether all failures lie beyond this score, and beyond at least three probes that pass."""
+    first = min((probe.score for probe in failed), default=np.inf)
+    return first > score and sum(probe.score < first for probe in probes) >= 3
+
+
+def _overflow(candidate: Candidate, broken: list[Probe]) -> str:
+    scores, first = candidate.reference.scores, min(broken, key=lambda probe: probe.score)
+    x = scores.smallest_failing(lambda x: not np.isfinite(candidate(x)).all(), first.x)
+    detail = f" ({_describe_error(candidate.error)})" if candidate.error else ""
+    return f"overflows above {scores.describe(x)}{detail}. {_REMEDY}"
+
+
+def _is_right_on_few_rows(candidate: Candidate) -> bool:
+    """As the logarithm of a product of probabilities is."""
+    function = candidate.reference.function
+    n_rows = max((len(each.value) for each in function.arguments if each.value.ndim), default=0)
+    with suppress(Exception):  # the rows may not be all that has this length
+        reference = Reference(function.with_arguments(function.fewer_rows(n_rows, 10)), False)
+        on_few = Candidate(candidate.function, candidate.order, reference)
+        probes = [each for each in reference.trusted(candidate.order) if each.score <= MODERATE]
+        return len(probes) > 2 and all(on_few.compare(probe).agrees for probe in probes)
+    return False
+
+
+def _no_result(candidate: Candidate, broken: list[Probe], probes: list[Probe]) -> str:
     where = f"at {broken[0].place} ({len(broken)} of {len(probes)} probes fail)"
-    if raised:
-        return f"raises an error {where}: {raised}"
+    if candidate.error:
+        return f"raises an error {where}: {_describe_error(candidate.error)}"
     return f"returns NaN or infinity {where}, where the true one is finite."
 
 
-def _difference(candidate: Candidate, wrong: list[Comparison], probes: list[Probe]) -> str:
+def _describe_error(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _difference(candidate: Candidate, comparisons: list[Comparison]) -> str:
     """For a slip with no name: where, and by how much."""
+    probes = [each.probe for each in comparisons]
+    wrong = [each for each in comparisons if not each.agrees and not each.probe.is_huge]
     sample = min(wrong, key=lambda each: (each.probe.extreme, each.probe.score > MODERATE))
     error = np.ravel(np.abs(sample.got - sample.truth) / sample.scale)
     worst, function = int(error.argmax()), candidate.reference.function
     got, truth = np.ravel(sample.got)[worst], np.ravel(sample.truth)[worst]
-    names = [_entry(function, int(i)) for i in np.unravel_index(worst, np.shape(sample.got))]
+    indices = np.unravel_index(worst, np.shape(sample.got))
+    names = [function.name_entries([int(index)])[0] for index in indices]
     entry = f"the entry for {' and '.join(names)}" if np.size(sample.got) > 1 else "it"
     text = (
         f"differs at {len(wrong)} of {len(probes)} probes. At {sample.probe.place} {entry} is "
@@ -107,15 +174,6 @@ def _difference(candidate: Candidate, wrong: list[Comparison], probes: list[Prob
     )
     if 0 < (close := int((error <= 1e-10).sum())) < error.size:
         text += f" {close} of {error.size} entries are right there."
-    if _only_large([each.probe for each in wrong], probes):
+    if _only_beyond([each.probe for each in wrong], probes, MODERATE):
         text += " It is right at moderate scores: look for clipping, an epsilon or cancellation."
     return text
-
-
-def _entry(function: FlatFunction, index: int) -> str:
-    places = function.unflatten(np.arange(len(function.given)))
-    return next(
-        f"w{jax.tree_util.keystr(path)}{found[0].tolist() or ''}"
-        for path, leaf in jax.tree.leaves_with_path(places)
-        if len(found := np.argwhere(leaf == index))
-    )

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from jaxlogit.verification.function import FlatFunction
 
 MODERATE = 8.0  # up to this score, no reasonable formula overflows or loses digits
-REMOTE = 2e3  # past this one, right formulas lose digits too: exp(a - b) for huge a and b
+HUGE = 2e3  # past this one, right formulas lose digits too: exp(a - b) for huge a and b
 _SMALL = (0.41, 1.13, 2.27, 4.93)  # not round, as thresholds and poles are
 _LARGE = (15.0, 45.0, 150.0, 1e3, -1e3, 1e6, -1e6, 1e9)
 
@@ -25,12 +24,12 @@ class Probe:
     extreme: bool  # chosen for its large scores, far from anything that the caller asked about
 
     @property
-    def remote(self) -> bool:
+    def is_huge(self) -> bool:
         """So extreme that only an overflow or a named slip counts: a faint term shows here."""
-        return self.extreme and self.score > REMOTE
+        return self.extreme and self.score > HUGE
 
 
-class Ruler:
+class ScoreScale:
     """Measures points by their largest score, so that probes suit the data's units.
 
     The design matrix is the largest array, among the arguments and what the function closes over,
@@ -39,15 +38,14 @@ class Ruler:
 
     def __init__(self, function: FlatFunction) -> None:
         size = len(function.given)
-        places = function.unflatten(np.arange(size))
-        places = max(function.tree.flatten_up_to(places), key=np.size)
-        layouts = (np.atleast_2d(places), np.atleast_2d(places).T)
+        leaves = sorted(map(np.atleast_2d, function.split(np.arange(size))), key=np.size)[::-1]
+        layouts = [layout for leaf in leaves for layout in (leaf, leaf.T)]
         matrices = [a for a in function.arrays if a.ndim == 2 and a.any() and np.isfinite(a).all()]
         matrices.sort(key=np.size, reverse=True)
         pairs = [(X, at) for X in matrices for at in layouts if at.shape[1:] == X.shape[1:]]
         self.design: np.ndarray | None
-        self._places: Any
-        self.design, self._places = pairs[0] if pairs else (None, places)
+        self._places: np.ndarray  # of the coefficients in the flat vector, a row for each score
+        self.design, self._places = pairs[0] if pairs else (None, leaves[0])
         self.noun = "a score" if pairs else "an entry of w"
         self.units = np.ones(size)
         if self.design is not None:
@@ -56,7 +54,7 @@ class Ruler:
         elif matrices:
             self.units /= max(1.0, np.abs(matrices[0].astype(float)).max())
 
-    def score(self, x: np.ndarray) -> float:
+    def largest(self, x: np.ndarray) -> float:
         """The largest |x_i.w|."""
         if self.design is None:
             return float(np.abs(x / self.units).max())
@@ -65,15 +63,15 @@ class Ruler:
 
     def describe(self, x: np.ndarray) -> str:
         """The size of a point in words, rounded down."""
-        size = np.abs(x).max() if self.design is None else self.score(x)
+        size = np.abs(x).max() if self.design is None else self.largest(x)
         return f"{self.noun} of {int(size) if 10 <= size < 1e5 else format(size, '.3g')}"
 
-    def direction(self, rng: np.random.Generator) -> np.ndarray:
+    def random_direction(self, rng: np.random.Generator) -> np.ndarray:
         """A random point whose largest score is 1."""
         x = rng.normal(size=len(self.units)) * self.units
-        return x / self.score(x)
+        return x / self.largest(x)
 
-    def onset(self, fails: Callable[[np.ndarray], bool], x: np.ndarray) -> np.ndarray:
+    def smallest_failing(self, fails: Callable[[np.ndarray], bool], x: np.ndarray) -> np.ndarray:
         """The smallest failing multiple of x or of -x, as exp overflows on one side."""
 
         def bisect(end: np.ndarray) -> np.ndarray:
@@ -85,17 +83,20 @@ class Ruler:
 
         # Entries that the design matrix does not multiply would blur the score.
         ray = x if self.design is None else x * np.isin(np.arange(len(x)), self._places)
-        return min(map(bisect, [end for end in (ray, -ray) if fails(end)] or [x]), key=self.score)
+        return min(map(bisect, [end for end in (ray, -ray) if fails(end)] or [x]), key=self.largest)
 
 
-def choose_probes(function: FlatFunction, ruler: Ruler, direction: np.ndarray) -> list[Probe]:
+def choose_probes(
+    function: FlatFunction, scores: ScoreScale, direction: np.ndarray, large_scores: bool
+) -> list[Probe]:
     """Seeded probes. Some may lie outside the function's domain, where its value is not finite."""
     rng, given = np.random.default_rng(0), function.given
 
     def probe(place: str, x: np.ndarray, extreme: bool = False) -> Probe:
-        return Probe(place, x, ruler.score(x), function.along(x, direction), extreme)
+        return Probe(place, x, scores.largest(x), function.value_grad_hvp(x, direction), extreme)
 
     def inside(x: np.ndarray) -> Probe:
+        """The probe at x, moved towards the given point until it is in the domain."""
         for _ in range(20):
             if np.isfinite((found := probe("a random point", x)).autodiff[0]):
                 break
@@ -103,11 +104,15 @@ def choose_probes(function: FlatFunction, ruler: Ruler, direction: np.ndarray) -
         return found
 
     probes = [probe("the given point", given), probe("zero", np.zeros_like(given))]
-    probes += [inside(score * ruler.direction(rng)) for score in _SMALL]
-    probes += [inside(given * rng.lognormal(0, 0.3, len(given)) + ruler.direction(rng) / 10)]
-    tail = ruler.direction(rng)
-    probes += [probe(ruler.describe(s * tail * 1.0001), s * tail, True) for s in _LARGE]
+    probes += [inside(score * scores.random_direction(rng)) for score in _SMALL]
+    probes += [
+        inside(given * rng.lognormal(0, 0.3, len(given)) + scores.random_direction(rng) / 10)
+    ]
+    if not large_scores:
+        return probes
+    tail = scores.random_direction(rng)
+    probes += [probe(scores.describe(s * tail * 1.0001), s * tail, True) for s in _LARGE]
     if not np.isfinite(probes[-1].autodiff[0]) and probes[0].score > 0:  # as for log(w)
         far = given * rng.lognormal(0, 0.3, len(given)) * 1e3 / probes[0].score
-        probes.append(probe(ruler.describe(far), far, True))
+        probes.append(probe(scores.describe(far), far, True))
     return probes

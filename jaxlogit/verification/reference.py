@@ -1,13 +1,13 @@
 """The true derivatives at each probe: autodiff, wherever finite differences do not object."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from jaxlogit.verification.function import FlatFunction
-from jaxlogit.verification.probes import MODERATE, Probe, Ruler, choose_probes
+from jaxlogit.verification.probes import MODERATE, Probe, ScoreScale, choose_probes
 
 KINDS = ("value", "gradient", "Hessian")
 EPS = float(np.finfo(float).eps)
@@ -20,12 +20,12 @@ Verdict = Literal["right", "wrong", "unclear"]
 class Reference:
     """What every candidate for one function and its arguments is held against."""
 
-    def __init__(self, function: Callable, args: Sequence[Any]) -> None:
-        self.function = FlatFunction(function, args)
-        self.ruler = Ruler(self.function)
-        self.direction = self.ruler.direction(np.random.default_rng(1))
-        self.everywhere = choose_probes(self.function, self.ruler, self.direction)
-        self.probes = [p for p in self.everywhere if np.isfinite(p.autodiff[0])]
+    def __init__(self, function: FlatFunction, large_scores: bool = True) -> None:
+        self.function = function
+        self.scores = ScoreScale(self.function)
+        self.direction = self.scores.random_direction(np.random.default_rng(1))
+        self.all_probes = choose_probes(self.function, self.scores, self.direction, large_scores)
+        self.probes = [p for p in self.all_probes if np.isfinite(p.autodiff[0])]
         if not self.probes:
             raise ValueError(
                 f"{self.function.name} is not finite at any probe. Check args for NaN, for labels "
@@ -34,7 +34,7 @@ class Reference:
             )
         self.truth = cache(self._truth)
         self._typical = [self.typical(lambda p, k=k: p.autodiff[k]) for k in range(3)]
-        self.verdicts = {probe: self._differences(probe) for probe in self.probes}
+        self.verdicts = {probe: self._finite_differences(probe) for probe in self.probes}
 
     def trusted(self, order: int) -> list[Probe]:
         """The probes at which autodiff can judge a candidate of this order."""
@@ -56,26 +56,26 @@ class Reference:
     def _truth(self, probe: Probe, order: int) -> np.ndarray:
         return probe.autodiff[order] if order < 2 else self.function.derivative(probe.x, 2)
 
-    def _differences(self, probe: Probe) -> tuple[Verdict, Verdict]:
+    def _finite_differences(self, probe: Probe) -> tuple[Verdict, Verdict]:
         """Whether autodiff's gradient and Hessian are the slopes of the value and the gradient."""
-        direction, units = self.direction, self.ruler.units
-        at = cache(lambda h: self.function.along(probe.x + h * direction, direction))
+        direction, units = self.direction, self.scores.units
+        at = cache(lambda h: self.function.value_grad_hvp(probe.x + h * direction, direction))
         steps = [step * max(1.0, probe.score / MODERATE) for step in _STEPS]
         value, gradient, curvature = (
             np.abs(part) + typical
             for part, typical in zip(probe.autodiff, self._typical, strict=True)
         )
         reach = np.abs(probe.x) + np.abs(direction)  # rounding the point itself moves the result
-        first = _judge(
+        first = _compare_slopes(
             lambda h: at(h)[0],
             probe.autodiff[1] @ direction,
             steps,
-            size=value + np.nan_to_num(gradient) @ reach,
-            slope_size=gradient @ np.abs(direction),
+            size=float(value + np.nan_to_num(gradient) @ reach),
+            slope_size=float(gradient @ np.abs(direction)),
         )
         if first == "wrong":
             return first, "unclear"
-        return first, _judge(
+        return first, _compare_slopes(
             lambda h: at(h)[1] * units,
             probe.autodiff[2] * units,
             steps,
@@ -84,7 +84,13 @@ class Reference:
         )
 
 
-def _judge(f: Callable, slope: Any, steps: list[float], size: Any, slope_size: Any) -> Verdict:
+def _compare_slopes(
+    f: Callable[[float], np.ndarray],
+    slope: np.ndarray,
+    steps: list[float],
+    size: float,
+    slope_size: float,
+) -> Verdict:
     """Is `slope` the derivative of `f` at 0? At a true kink, or in noise, that stays unclear."""
     previous = np.inf
     for h in steps:

@@ -1,19 +1,26 @@
 """`verify`: a derivation against autodiff, and autodiff against finite differences."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
+from jaxlogit.core.model import Likelihood
 from jaxlogit.text import printable
 from jaxlogit.verification.candidate import Candidate
-from jaxlogit.verification.diagnosis import diagnose_autodiff, diagnose_candidate, names_no_slip
-from jaxlogit.verification.reference import KINDS, Reference
+from jaxlogit.verification.diagnosis import (
+    diagnose_autodiff,
+    diagnose_candidate,
+    names_no_slip,
+    names_overflow,
+)
+from jaxlogit.verification.function import Function, PyTree
+from jaxlogit.verification.reference import KINDS
+from jaxlogit.verification.targets import Target, make_target
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,18 +31,31 @@ class Report:
     findings: tuple[str, ...]  # what is wrong, in words
     passed: tuple[str, ...]  # what was checked and is right
     notes: tuple[str, ...]  # limits of the check, which fail nothing
+    overflows: tuple[str, ...] = ()  # the findings in which the algebra is right
 
     @property
     def ok(self) -> bool:
         """Whether nothing was found."""
         return not self.findings
 
+    @property
+    def algebra_ok(self) -> bool:
+        """Whether nothing was found but overflows."""
+        return all(finding in self.overflows for finding in self.findings)
+
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        groups = (("wrong", self.findings), ("right", self.passed), ("note ", self.notes))
-        lines = [f"{'PASS' if self.ok else 'FAIL'}: checked against {self.function}"]
+        wrong = [finding for finding in self.findings if finding not in self.overflows]
+        groups = (
+            ("wrong", wrong),
+            ("range", self.overflows),
+            ("right", self.passed),
+            ("note ", self.notes),
+        )
+        verdict = "PASS" if self.ok else "FAIL" if wrong else "FAIL (right algebra that overflows)"
+        lines = [f"{verdict}: checked against {self.function}"]
         lines += [f"  {mark}  {text}" for mark, texts in groups for text in texts]
         return "\n".join(map(printable, lines))
 
@@ -47,62 +67,82 @@ recorded: ContextVar[list[Report]] = ContextVar("recorded")
 
 
 def verify(
-    function: Callable,
-    args: Sequence[Any],
-    value: Callable | None = None,
-    gradient: Callable | None = None,
-    hessian: Callable | None = None,
+    function: Function | Likelihood | str,
+    args: Sequence[PyTree] | None = None,
+    value: Function | None = None,
+    gradient: Function | None = None,
+    hessian: Function | None = None,
 ) -> Report:
-    """Check a hand-derived value, gradient or Hessian of `function(*args)`, and name any slip.
+    """Check a hand-derived value, gradient or Hessian against autodiff, and name any slip.
 
-    `function` is any scalar JAX function, and derivatives are in its first argument: a number, an
-    array or a pytree. Candidates take the same arguments, may be plain NumPy, and return the
-    shapes of `jax.grad` and `jax.hessian`. Autodiff itself is always checked against finite
-    differences. Everything runs in float64, at the given point, zero, random points and large
-    scores.
+    Autodiff itself is checked against finite differences. Everything runs in float64: at the given
+    point, zero, random points and large scores, and at other values of the other arguments.
 
+    Parameters
+    ----------
+    function
+        A JAX function that returns one number. Or a `Likelihood`, or the name of a built-in one.
+    args
+        The function's arguments. Derivatives are in the first: a number, an array or a pytree.
+        For a `Likelihood`, (w, X, y), or (score, label) for one row; by default, seeded ones.
+    value, gradient, hessian
+        Functions of the same arguments, in NumPy or JAX, with the shapes of `jax.grad` and
+        `jax.hessian`. For a `Likelihood` they also get the `params` and `hyper` that they name,
+        and their derivatives are in w and then in the `params`.
+
+    Examples
+    --------
     >>> print(verify(lambda w: (w**2).sum(), (np.ones(3),), gradient=lambda w: w).findings[0])
     Your gradient is 0.5 times the true one.
     """
     with float64():
-        report = check(Reference(function, args), value, gradient, hessian)
+        report = check(make_target(function, args), value, gradient, hessian)
     recorded.get([]).append(report)
     return report
 
 
-def check(reference: Reference, *candidates: Callable | None) -> Report:
-    """`verify` of a value, gradient and Hessian, on a reference that many checks can share.
+def check(target: Target, *candidates: Function | None) -> Report:
+    """`verify` of a value, gradient and Hessian, on a target that many checks can share.
 
     Call under `float64`.
     """
     given = {order: each for order, each in enumerate(candidates) if each is not None}
-    function, passed = reference.function, []
-    findings, notes = (diagnose_autodiff(reference, extreme) for extreme in (False, True))
-    if not given:  # a function that gives out at large scores is no fault of a candidate
-        findings, notes = findings + notes, []
-    confirmed = list(reference.verdicts.values()).count(("right", "right"))
-    if not findings and not confirmed:
-        notes.append("Finite differences could confirm autodiff at no probe.")
-    elif not findings:
-        passed.append(f"Autodiff matches finite differences at {confirmed} probes.")
     for order, candidate in given.items():
         if not callable(candidate):
             raise ValueError(
                 f"{KINDS[order].lower()}= takes a function of the same arguments, not its result: "
                 "it is called at many points."
             )
+    reference, given = target.prepare(given)
+    function, passed, overflows = reference.function, [], []
+    findings, notes = (diagnose_autodiff(reference, extreme) for extreme in (False, True))
+    if not given:  # a function that gives out at large scores is no fault of a candidate
+        findings, overflows, notes = findings + notes, list(filter(names_overflow, notes)), []
+    confirmed = list(reference.verdicts.values()).count(("right", "right"))
+    if not findings and not confirmed:
+        notes.append("Finite differences could confirm autodiff at no probe.")
+    elif not findings:
+        passed.append(f"Autodiff matches finite differences at {confirmed} probes.")
+    for order, candidate in given.items():
         probes, subject = reference.trusted(order), f"Your {KINDS[order]}"
         if not probes:
             findings.append(f"{subject} cannot be checked: autodiff fails at every probe.")
-        elif found := diagnose_candidate(Candidate(candidate, order, reference), probes):
-            findings += [f"{subject} {text}" for text in found]
-        else:
-            passed.append(f"{subject} matches at {len(probes)} probes.")
-    if reference.everywhere[0] not in reference.probes:
+            continue
+        diagnosis = diagnose_candidate(Candidate(candidate, order, reference), probes)
+        findings += [f"{subject} {text}" for text in diagnosis.mistakes]
+        notes += [f"{subject} {text}" for text in diagnosis.notes]
+        if diagnosis.overflow:
+            overflows.append(f"{subject} {diagnosis.overflow}")
+            findings.append(overflows[-1])
+        elif not diagnosis.mistakes:
+            varied = diagnosis.varied and f", and at other values of {', '.join(diagnosis.varied)}"
+            passed.append(f"{subject} matches at {len(probes)} probes{varied or ''}.")
+    if reference.all_probes[0] not in reference.probes:
         notes.append(f"{function.name} is not finite at the given point.")
     if function.conventions and any(names_no_slip(each) or "1/N" in each for each in findings):
         notes.append(function.conventions)
-    return Report(function.name, tuple(findings), tuple(passed), tuple(notes))
+    notes += [function.caveat] if function.caveat else []
+    return Report(function.name, tuple(findings), tuple(passed), tuple(notes), tuple(overflows))
 
 
 @contextmanager

@@ -94,3 +94,51 @@ def test_a_bad_file_is_explained(run, source, words):
 def test_a_missing_file_is_an_os_error(tmp_path):
     with pytest.raises(FileNotFoundError):
         verify(tmp_path / "absent.py")
+
+
+def test_a_file_may_define_a_likelihood(run):
+    code, output = run(
+        "import jax, jaxlogit as jl\n"
+        "from scipy.special import expit\n"
+        "def log_likelihood(z, y, b, T): return jax.nn.log_sigmoid((2 * y - 1) * (z + b) / T)\n"
+        "model = jl.Likelihood(log_likelihood, params={'b': 0.0}, hyper={'T': 1.0})\n"
+        "def row_gradient(z, y, b, T): return 2 * [(y - expit((z + b) / T)) / T]\n"
+        "def gradient(X, y, w, b, T):\n"
+        "    r = y - expit((X @ w + b) / T)\n"
+        "    return X.T @ r, r.sum()"
+    )
+    assert code == 1
+    assert output.startswith("row_gradient: PASS")
+    assert "lacks a factor of 1/T" in output
+    assert "1 of 2 passed" in output
+
+
+def test_a_files_constants_are_varied(run):
+    code, output = run(
+        "import jax\n"
+        "from scipy.special import expit\n"
+        "T = 1.0\n"
+        "def loss(w, X, y, T): return (jax.nn.softplus(X @ w / T) - y * (X @ w) / T).sum()\n"
+        "def gradient(w, X, y, T): return X.T @ (expit(X @ w / T) - y)"
+    )
+    assert code == 1
+    assert "lacks a factor of 1/T" in output
+
+
+def test_a_files_own_labels_are_not_recoded_to_suit_its_formula(run):
+    code, output = run(
+        "import numpy as np\n"
+        "X, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2\n"
+        "def gradient(w, X, y): return X.T @ (y / (1 + np.exp(y * (X @ w))))"
+    )
+    assert code == 1
+    assert "is the formula for labels of -1 and +1" in output
+
+
+def test_overflows_are_counted_apart(run):
+    code, output = run(
+        "from numpy import exp\n"
+        "def gradient(w, X, y): return X.T @ (y - exp(X @ w) / (1 + exp(X @ w)))"
+    )
+    assert code == 1
+    assert output.endswith("0 of 1 passed. Right algebra that overflows: 1.\n")

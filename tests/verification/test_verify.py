@@ -11,7 +11,7 @@ import jaxlogit as jl
 from jaxlogit import likelihoods
 from jaxlogit.verification import verify
 from jaxlogit.verification.builtin import example_args
-from jaxlogit.verification.reference import Reference
+from jaxlogit.verification.targets import FunctionTarget
 
 
 def value(w, X, y):
@@ -52,8 +52,7 @@ def reference(data):
     elif data == "classes":  # as many classes as features, so that no shape gives a slip away
         function = likelihoods.multinomial
         args = rng.normal(size=(3, 3)), rng.normal(size=(30, 3)), rng.integers(4, size=30)
-    with verify.float64():
-        return Reference(function, args)
+    return FunctionTarget(function, args)
 
 
 def finding(data="small", **candidate):
@@ -200,7 +199,7 @@ def test_a_limited_domain_a_true_kink_and_a_pytree_in_float64():
 @pytest.mark.parametrize(
     ("function", "args", "words"),
     [
-        ("zero_one", (1,), "takes a JAX function first"),
+        (None, (1,), "takes a JAX function first"),
         (likelihoods.zero_one, (np.eye(3, 2), np.ones(3), np.ones(2)), r"take \(w, X, y\)"),
         (jnp.sum, np.ones(2), "must be a tuple"),
         (jnp.sum, ([1, np.nan],), "all finite"),
@@ -228,7 +227,50 @@ def test_a_right_form_that_loses_digits_at_huge_scores_passes():
 
 
 def test_a_function_that_overflows_fails_alone_but_not_its_right_candidate():
-    with verify.float64():
-        naive = Reference(lambda z: jnp.log(1 + jnp.exp(z)), (0.0,))
+    naive = FunctionTarget(lambda z: jnp.log(1 + jnp.exp(z)), (0.0,))
     assert "itself overflows" in check(naive).findings[0]
     assert check(naive, gradient=expit).ok
+
+
+def test_a_formula_for_the_other_label_coding_is_named():
+    found = finding(gradient=lambda w, X, y: X.T @ (y * expit(-y * (X @ w))))
+    assert found.endswith("for labels of -1 and +1, but y is coded as 0 and 1.")
+    reverse = jl.verify(likelihoods.plus_minus, example_args("plus_minus"), gradient=gradient)
+    assert "for labels of 0 and 1, but y is coded as -1 and +1." in reverse.findings[0]
+
+
+def test_an_averaged_bias_and_a_hessian_in_the_order_written_are_named():
+    def f(params, X, y):
+        return likelihoods.zero_one(jnp.r_[params["w"], params["b"]], jnp.c_[X, jnp.ones(50)], y)
+
+    def flat(derivative, p, X, y):
+        return derivative(np.r_[p["w"], p["b"]], np.c_[X, np.ones(50)], y)
+
+    w, X, y = example_args("zero_one")
+    report = jl.verify(
+        f,
+        ({"w": w[1:], "b": 0.0}, X[:, 1:], y),
+        gradient=lambda *a: {"w": flat(gradient, *a)[:-1], "b": flat(gradient, *a)[-1] / 50},
+        hessian=lambda *a: flat(hessian, *a),
+    )
+    assert "only for params['b'], where it is 1/N times" in report.findings[0]
+    assert "it runs (params['w'], params['b'])" in report.findings[1]
+    assert "only for w[0], where it is N times" in finding(
+        gradient=lambda *a: gradient(*a) * [50, 1, 1, 1]
+    )
+
+
+def test_right_algebra_that_overflows_is_told_from_wrong_algebra():
+    def naive(w, X, y):
+        return np.sum(y * np.log(expit(X @ w)) + (1 - y) * np.log(1 - expit(X @ w)))
+
+    def product(w, X, y):
+        return np.log(np.prod(expit((2 * y - 1) * (X @ w))))
+
+    for data, candidate in (("small", naive), ("unscaled", product)):
+        report = check(reference(data), candidate)
+        assert (report.ok, report.algebra_ok, report.overflows) == (False, True, report.findings)
+        assert str(report).startswith("FAIL (right algebra that overflows)")
+    wrong = check(reference("small"), lambda w, X, y: naive(w, X, y) + w[0] ** 3)
+    assert not wrong.algebra_ok
+    assert str(wrong).startswith("FAIL: ")

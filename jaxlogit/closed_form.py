@@ -62,6 +62,29 @@ def multinomial_hessian(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
     return _nan_unless(_one_hot(y, len(W) + 1).any(axis=1).all(), hessian)
 
 
+def ordinal_gradient(
+    theta: tuple[ArrayLike, ArrayLike], X: ArrayLike, y: ArrayLike
+) -> tuple[Array, Array]:
+    """The gradient in theta, which is the pair (w, cuts), for ordered labels in 0..K-1.
+
+    With a = c_y - w.x and b = c_(y-1) - w.x, that in w is sum_i x_i (sigmoid(b_i) - sigmoid(-a_i)).
+    With r = 1 / (e^(a - b) - 1), a row adds sigmoid(-a) + r to its upper cut's, and takes
+    sigmoid(b) + r from its lower cut's.
+    """
+    w, X, y = _floats(theta[0], X, y)
+    edges = jnp.pad(jnp.asarray(theta[1], w.dtype), 1, constant_values=(-jnp.inf, jnp.inf))
+    is_label = _one_hot(y, len(edges) - 1)
+    z, label = _einsum("nd,d->n", X, w), is_label.argmax(axis=1)
+    above, below = sigmoid(z - edges[label + 1]), sigmoid(edges[label] - z)
+    r = 1 / jnp.expm1(jnp.diff(edges))[label]
+    in_upper, in_lower = (
+        _einsum("n,nk->k", x + r, is_label.astype(w.dtype)) for x in (above, below)
+    )
+    is_valid = is_label.any(axis=1).all()
+    in_w, in_cuts = _einsum("n,nd->d", below - above, X), in_upper[:-1] - in_lower[1:]
+    return _nan_unless(is_valid, in_w), _nan_unless(is_valid, in_cuts)
+
+
 def _binary_hessian(w: Array, X: Array) -> Array:
     z = _einsum("nd,d->n", X, w)
     return -_einsum("na,nb->ab", (sigmoid(z) * sigmoid(-z))[:, None] * X, X)

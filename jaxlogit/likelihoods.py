@@ -8,6 +8,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -80,6 +81,32 @@ def multinomial_row(scores: Array, label: ArrayLike) -> Array:
     return log_sigmoid(own - top - jnp.log(jnp.exp(rivals - top).sum()))
 
 
+def ordinal_row(score: Array, label: ArrayLike, cuts: Array) -> Array:
+    """log P(y) for y in 0..K-1, where P(y <= k) = sigmoid(c_k - z) for K - 1 rising cuts.
+
+    These are the proportional odds of McCullagh (1980). The difference sigmoid(a) - sigmoid(b)
+    would cancel, so it is taken as the equal product sigmoid(a) sigmoid(-b) (1 - e^(b - a)).
+    """
+    label, places = jnp.asarray(label, score.dtype), jnp.arange(len(cuts), dtype=score.dtype)
+    is_upper, is_lower = places == label, places == label - 1
+    has_upper, has_lower = is_upper.any(), is_lower.any()
+    known = jnp.where(has_upper | has_lower, 1, jnp.nan).astype(score.dtype)
+    score, cuts = known * score, known * cuts
+    upper, lower = jnp.where(is_upper, cuts, 0).sum(), jnp.where(is_lower, cuts, 0).sum()
+    is_inner = has_upper & has_lower
+    return known * (
+        jnp.where(has_upper, log_sigmoid(upper - score), 0)
+        + jnp.where(has_lower, log_sigmoid(score - lower), 0)
+        + jnp.where(is_inner, _log1mexp(jnp.where(is_inner, upper - lower, 1)), 0)
+    )
+
+
+def ordinal_cuts(counts: np.ndarray) -> dict[str, np.ndarray]:
+    """The cuts that fit these class counts when every score is 0: their cumulative log odds."""
+    below, above = counts.cumsum()[:-1], counts[::-1].cumsum()[-2::-1]
+    return {"cuts": counts.__array_namespace__().log(below / above)}
+
+
 def zero_one(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
     """The summed log-likelihood for labels in {0, 1}: sum_i y_i w.x_i - log(1 + e^(w.x_i))."""
     return jax.vmap(zero_one_row)(_scores(w, X), jnp.asarray(y)).sum()
@@ -94,6 +121,14 @@ def multinomial(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
     """The summed log-likelihood for labels in 0..K-1. W is (K-1, d): class K-1 scores 0."""
     scores = jnp.pad(_scores(W, X), ((0, 0), (0, 1)))
     return jax.vmap(multinomial_row)(scores, jnp.asarray(y)).sum()
+
+
+def ordinal(theta: tuple[ArrayLike, ArrayLike], X: ArrayLike, y: ArrayLike) -> Array:
+    """The summed log-likelihood for ordered labels in 0..K-1. Theta is the pair (w, cuts)."""
+    w, cuts = theta
+    scores = _scores(w, X)
+    rows = jax.vmap(ordinal_row, (0, 0, None))
+    return rows(scores, jnp.asarray(y), jnp.asarray(cuts, scores.dtype)).sum()
 
 
 def _scores(w: ArrayLike, X: ArrayLike) -> Array:
@@ -113,6 +148,18 @@ def _log1p(x: Array) -> Array:
     for k in range(29, 0, -4):
         even, odd = even * fourth + 2 / k, odd * fourth + 2 / (k + 2)
     return u * (even + u**2 * odd)
+
+
+@jax.custom_jvp
+def _log1mexp(x: Array) -> Array:
+    """log(1 - e^-x) for x > 0, by whichever form keeps its digits (Mächler, 2012)."""
+    return jnp.where(x < math.log(2), jnp.log(-jnp.expm1(-x)), jnp.log1p(-jnp.exp(-x)))
+
+
+@_log1mexp.defjvp
+def _log1mexp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    return _log1mexp(x), jnp.exp(-x) / -jnp.expm1(-x) * dx
 
 
 @jax.custom_jvp

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 from jaxlogit.errors import suggest
 
 SOLVERS = ("auto", "newton", "lbfgs", "gradient")
-LIKELIHOODS = ("zero_one", "plus_minus", "multinomial", "probit", "cloglog")
+LIKELIHOODS = ("zero_one", "plus_minus", "multinomial", "probit", "cloglog", "ordinal")
 
 # Keywords of other libraries or of later steps, and what to do in their place.
 INSTEAD = {
@@ -62,6 +62,8 @@ class DataOptions:
     sheet: str | None = None
     na_values: tuple[str, ...] | None = None
 
+    is_ordered = False  # no keyword: see `OrderedDataOptions`
+
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("error", "drop"))
         check_flags(self, "intercept", "distributed")
@@ -101,6 +103,12 @@ class DataOptions:
     def lines_listed(self) -> Sequence[int]:
         """The lines to skip, counted from 0, where `skip` is a list."""
         return self.skip if isinstance(self.skip, Sequence) else ()
+
+
+class OrderedDataOptions(DataOptions):
+    """For a likelihood of ordered classes, to which fractions are classes and not shares."""
+
+    is_ordered = True
 
 
 @dataclass(frozen=True)
@@ -195,6 +203,9 @@ def split_keywords(keywords: Mapping[str, Any], *groups: Any) -> tuple[Any, ...]
             valid = [field for group in groups for field in group.__dataclass_fields__]
             hints = (hint for names, hint in INSTEAD.items() if name in names.split())
             raise ValueError(f"Unknown keyword {name!r}. {next(hints, suggest(name, valid))}")
+    likelihood = keywords.get("likelihood")
+    if likelihood == "ordinal" or getattr(likelihood, "outcome", None) == "ordered":
+        groups = tuple(OrderedDataOptions if each is DataOptions else each for each in groups)
     return tuple(
         group(**{name: keywords[name] for name in keywords if name in group.__dataclass_fields__})
         if keywords

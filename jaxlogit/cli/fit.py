@@ -26,7 +26,8 @@ from jaxlogit.writing import replacing
 _PLOTS = ("plot", "plot_curves", "plot_cv", "plot_path")
 _PICTURES = (".png", ".svg", ".pdf")
 _GOALS = ("precision", "recall", "costs")
-_NEED_ROWS = ("cov", "cluster", "method", "margins", "bootstrap")  # in memory, in one process
+# In memory, in one process.
+_NEED_ROWS = ("cov", "cluster", "method", "margins", "proportional_odds", "bootstrap")
 
 
 class Flags(SimpleNamespace):
@@ -78,6 +79,8 @@ def _check(flags: Flags, job: Cluster) -> None:
     for flag in flags.among(*_GOALS, "plot_curves", "unweighted"):
         if flags.evaluate is None:
             raise ValueError(f"{flag} needs held-out rows. Name their file with --evaluate.")
+    if flags.proportional_odds and flags.likelihood != "ordinal":
+        raise ValueError("--proportional-odds needs --likelihood ordinal.")
     for flag, path in flags.among(*_PLOTS).items():
         if path.suffix.lower() not in _PICTURES:
             raise ValueError(f"{flag} {path} must end in one of {', '.join(_PICTURES)}.")
@@ -117,6 +120,8 @@ def _results(fitted: Fit, flags: Flags) -> dict[str, Any]:
         found["odds_ratios"] = found["summary"].odds_ratios
     if flags.margins:
         found["margins"] = fitted.margins(cov=flags.cov, **shared)
+    if flags.proportional_odds:
+        found["proportional_odds"] = fitted.proportional_odds_test(flags.cov, cluster=flags.cluster)
     if flags.bootstrap is not None:
         found["bootstrap"] = fitted.bootstrap(flags.bootstrap, **given(seed=flags.seed), **shared)
     rows: dict[str, Any] = {"weights": None} if flags.unweighted else {}

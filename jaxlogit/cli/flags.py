@@ -102,7 +102,7 @@ def _fit(command: Parser) -> None:
     add("--penalty-factor X|NAME=X", about, type=number_or_pair, nargs="+", action="extend")
     add("--standardize", "Whether the penalty ignores units. By default it does.", **ON_OFF)
     add("--firth", "Use Firth's bias reduction, which is finite under separation.", **SWITCH)
-    add("--likelihood NAME", "Such as probit or cloglog. By default logistic, for any classes.")
+    add("--likelihood NAME", "Such as ordinal, probit or cloglog. By default logistic.")
 
     add = command.section("solver")
     add("--solver NAME", "auto (the default), newton, lbfgs or gradient.")
@@ -123,6 +123,7 @@ def _fit(command: Parser) -> None:
     add("--level P", "The coverage of the intervals.", type=float, default=0.95)
     add("--odds-ratios", "Add the odds ratios, with their intervals.", **SWITCH)
     add("--margins", "Add the average marginal effect of each variable.", **SWITCH)
+    add("--proportional-odds", "Add a test of them, with --likelihood ordinal.", **SWITCH)
     add("--bootstrap N", "Add a bootstrap with this many replicates.", type=int)
 
     add = command.section("with --penalty cv")

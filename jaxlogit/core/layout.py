@@ -20,6 +20,7 @@ class Layout:
     n_scores: int  # K
     width: int  # p
     n_params: int = 0  # Q
+    has_cuts: bool = False  # the parameters divide one score into classes, in place of an intercept
 
     @property
     def n_coefficients(self) -> int:

@@ -115,6 +115,7 @@ BUILT_IN = {
     "multinomial": Likelihood(likelihoods.multinomial_row, "classes"),
     "probit": Likelihood(likelihoods.probit_row),
     "cloglog": Likelihood(likelihoods.cloglog_row),
+    "ordinal": Likelihood(likelihoods.ordinal_row, "ordered", likelihoods.ordinal_cuts),
 }
 
 

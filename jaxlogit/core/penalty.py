@@ -1,5 +1,6 @@
 """The elastic net (Zou and Hastie, 2005), and which entries of theta may move at all."""
 
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -70,7 +71,7 @@ class Penalty(NamedTuple):
             None if self.lasso is None else self.lasso[..., indices],
             self.free[indices],
             self.unpenalised[indices],
-            Layout(layout.n_scores, len(columns), layout.n_params),
+            replace(layout, width=len(columns)),
             self.shift_invariant,
         )
 

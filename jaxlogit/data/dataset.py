@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxlogit.data.checks import RowError, as_vector, refuse_other_order
-from jaxlogit.data.labels import missing_labels
+from jaxlogit.data.labels import Order, missing_labels
 from jaxlogit.data.outcome import Outcome
 from jaxlogit.errors import DataError
 
@@ -63,6 +63,7 @@ class Dataset:
     soft: bool = False  # whether the labels are shares of no stated trials, with no known variance
     plain_y: Any = None  # under `class_weight`, `y` and `weights` without it
     plain_weights: Any = None
+    order: Order | None = None  # how the target declared the order of three or more classes
 
     def without_class_weight(self) -> "Dataset":
         """The same rows as an evaluation weights them."""

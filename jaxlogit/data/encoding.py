@@ -117,8 +117,8 @@ class Encoding:
             if not (is_table and self.offset):
                 raise DataError(NEEDS_OFFSET)
             offset = self.offset
-        if offset is not None and len(self.classes) > 2:
-            raise DataError("An offset needs two classes. Leave out offset.")
+        if offset is not None and len(self.classes) > 2 and not self.has_offset:
+            raise DataError("An offset needs two classes, or a fit that had one. Leave out offset.")
         if not is_table:
             X, na_values = self._matrix(data), self.reading.get("na_values")
             return iter([arrays.array_design(X, offset, self.missing, na_values)])
@@ -138,7 +138,8 @@ class Encoding:
         refuse_other_order(data, {"the target": target, **given})
         for role in row_columns:
             check_choice("keyword", role, ROW_COLUMNS)
-            if role in given and role in ("trials", "offset") and len(self.classes) > 2:
+            is_for_two = role == "trials" or (role == "offset" and not self.has_offset)
+            if role in given and is_for_two and len(self.classes) > 2:
                 raise DataError(f"{role} needs two classes. Leave out {role}.")
         is_table = arrays.is_table(data)
         named = {role: name for role in ROW_COLUMNS if is_table and (name := getattr(self, role))}

@@ -1,7 +1,7 @@
 """Labels of any type: their distinct values, their order, and their spelling as text or JSON."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from jaxlogit.errors import DataError, suggest
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# As in C(y, levels=[...]); by a categorical; or by one that is marked as ordered.
+Order = Literal["listed", "categorical", "ranked"]
 
 
 def declared_order(values: Any) -> list[str]:
@@ -23,6 +26,14 @@ def declared_order(values: Any) -> list[str]:
         whole = column.combine_chunks() if hasattr(column, "chunks") else column
         return [spell(level) for level in whole.dictionary.to_pylist()]
     return []
+
+
+def kind_of_order(values: Any) -> Order:
+    """How a target whose order is declared declares it."""
+    dtype = getattr(values, "dtype", getattr(values, "type", None))
+    if type(dtype).__name__ == "Enum" or getattr(dtype, "ordered", False):
+        return "ranked"
+    return "categorical" if type(dtype).__name__ == "CategoricalDtype" else "listed"
 
 
 def argsort_by(order: Sequence[object], labels: Sequence[object]) -> list[int]:

@@ -8,9 +8,10 @@ from typing import Any
 
 from jaxlogit.data.arrays import NamedMatrix, as_matrix, is_table, learn_arrays
 from jaxlogit.data.checks import ROW_COLUMNS, refuse_other_order
-from jaxlogit.data.dataset import Dataset
+from jaxlogit.data.dataset import Dataset, Learnt
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.files.memory import memory_limit
+from jaxlogit.data.labels import Order, kind_of_order
 from jaxlogit.data.peers import Gather, Peers
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
@@ -52,10 +53,20 @@ def load(
                 learnt = data.naming(learnt) if isinstance(data, NamedMatrix) else learnt
             indexed = (each.index for each in (data, target) if hasattr(type(each), "iloc"))
             encoding = Encoding.of(learnt, options)
-            dataset = Dataset(encoding=encoding, index=next(indexed, None), **learnt.rows)
+            order = _order(learnt, target) if learnt.outcome.has_order else None
+            dataset = Dataset(
+                encoding=encoding, index=next(indexed, None), order=order, **learnt.rows
+            )
             if gather is not None:
                 dataset = replace(dataset, n_dropped=sum(peers.share(dataset.n_dropped)))
         yield dataset
+
+
+def _order(learnt: Learnt, target: object) -> Order:
+    response, table = learnt.recipe and learnt.recipe.response, learnt.rows.get("table")
+    if response and response.order is None and table is not None:
+        return kind_of_order(table.get(response.column))
+    return kind_of_order(target)
 
 
 def refuse_swapped(data: object, target: object) -> None:

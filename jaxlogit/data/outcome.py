@@ -41,7 +41,9 @@ def choose_form(signs: Iterable[Sequence[bool]], has_trials: bool) -> Form:
 
 
 def names_classes(options: DataOptions) -> bool:
-    """Whether the keywords name a fraction as a class, so that fractions are no shares."""
+    """Whether the keywords make a fraction a class, so that fractions are no shares."""
+    if options.is_ordered:
+        return options.trials is None
     named = {str(options.positive), str(options.reference)}
     return options.trials is None and any(name.startswith(("0.", ".")) for name in named - {"0.0"})
 
@@ -123,6 +125,7 @@ class Outcome:
     reference: Any
     form: Form
     class_weights: dict[Any, float] | None = None  # by label
+    has_order: bool = False  # whether the target declared that of `classes`
 
     @classmethod
     def learn(
@@ -137,10 +140,10 @@ class Outcome:
         if len(classes) < 2:
             refuse_one_class(found, classes)
         if len(classes) > 2:
-            refuse_continuous(classes, found.size)
+            refuse_continuous(classes, found.size, may_be_fractions=options.is_ordered)
         if order and form == "labels":
             classes = classes[labels.argsort_by(order, as_list(classes))]
-        return cls(classes, *choose_roles(as_list(classes), options), form, weights)
+        return cls(classes, *choose_roles(as_list(classes), options), form, weights, bool(order))
 
     def encode(self, found: Tally, codes: np.ndarray, columns: Columns) -> dict[str, np.ndarray]:
         """A Dataset's y and row columns, from what `tally` returned for those rows."""
@@ -214,6 +217,10 @@ def choose_roles(classes: list[Any], options: DataOptions) -> tuple[Any, Any]:
         if positive == reference:
             raise DataError("positive and reference name the same class. Give only one of them.")
         return classes[positive], classes[1 - positive]
+    if options.is_ordered:
+        if positive is not None or reference is not None:
+            raise DataError("An ordered target has no positive or reference class. Leave it out.")
+        return None, classes[-1]
     for name in ("positive", "offset"):
         if getattr(options, name) is not None:
             raise DataError(
@@ -235,9 +242,9 @@ def refuse_one_class(found: Tally, classes: np.ndarray) -> None:
     )
 
 
-def refuse_continuous(classes: np.ndarray, size: float) -> None:
+def refuse_continuous(classes: np.ndarray, size: float, may_be_fractions: bool = False) -> None:
     fractional = classes.dtype.kind == "f" and (classes != np.rint(classes)).any()
-    if fractional or len(classes) > min(MAX_CLASSES, max(20, size / 3)):
+    if (fractional and not may_be_fractions) or len(classes) > min(MAX_CLASSES, max(20, size / 3)):
         raise DataError(
             f"The target looks continuous, or like an identifier: it has {len(classes):,} distinct "
             f"values ({preview(classes[:6].tolist())}). {CONTINUOUS}"

@@ -15,6 +15,7 @@ from jaxlogit.engine.sources.compiled_row import row_terms
 _SIZES = np.array([0.1, 0.3, 0.7, 1.1, 2, 3, 5, 8, 13, 20, 30])
 _SCORES = np.concatenate([-_SIZES[::-1], [0], _SIZES])
 _MOST_REMEMBERED = 256
+MOST_ORDERED_CLASSES = 128  # a row's Hessian has the square of this many entries
 
 
 class Properties(NamedTuple):
@@ -23,9 +24,10 @@ class Properties(NamedTuple):
     is_normalised: bool  # its probabilities sum to one; if not, it is minus a loss
     is_concave: bool  # in the scores and parameters, so any stationary point is a maximum
     is_monotone: bool  # it rises with each margin, so it has no maximum on separated classes
-    is_logistic: bool  # its scores are log odds
+    is_logistic: bool  # it computes the built-in logistic model of its outcome
     is_shift_invariant: bool  # adding a number to all scores changes nothing
     has_probabilities: bool = True  # a loss such as the hinge implies none
+    has_cuts: bool = False  # class k lies where the score is between parameters k - 1 and k
 
 
 _remembered: dict[Hashable, Properties] = {}
@@ -57,8 +59,9 @@ class Family:
         model = RowModel.of(likelihood, n_classes, start, shares=has_trials)
         if likelihood in BUILT_IN.values():  # known, so that predicting need not compile the row
             is_logistic = likelihood not in (BUILT_IN["probit"], BUILT_IN["cloglog"])
-            known = Properties(True, True, True, is_logistic, model.n_scores > 1)
-            return cls(likelihood, model, np.zeros(0), known)
+            has_cuts = likelihood.outcome == "ordered"
+            known = Properties(True, True, True, is_logistic, model.n_scores > 1, True, has_cuts)
+            return cls(likelihood, model, model.flat_params(start) if start else np.zeros(0), known)
         model, flat = jax.device_get((model, model.flat_params(start)))
         return cls(likelihood, model, flat, probe(model, flat, likelihood.name))
 
@@ -77,7 +80,22 @@ class Family:
         """Whether separated classes leave it without a maximum, as they do the logistic model."""
         model, properties = self.model, self.properties
         has_margins = model.is_binary or properties.is_shift_invariant
-        return properties.is_monotone and has_margins and not model.n_params
+        return properties.is_monotone and (
+            properties.has_cuts or (has_margins and not model.n_params)
+        )
+
+    @property
+    def is_softmax(self) -> bool:
+        """Whether it is the binary or the multinomial logistic model."""
+        return self.properties.is_logistic and not self.properties.has_cuts
+
+    def logistic_model(self) -> RowModel:
+        """Return the built-in logistic model of the same outcome."""
+        model, shares = self.model, self.model.signature.shares
+        if self.properties.has_cuts:
+            return RowModel.of(BUILT_IN["ordinal"], model.n_classes, {"cuts": self.start})
+        name = "zero_one" if model.is_binary else "multinomial"
+        return RowModel.of(BUILT_IN[name], model.n_classes, {}, shares=shares)
 
 
 def probe(model: RowModel, params: np.ndarray, name: str) -> Properties:
@@ -101,6 +119,11 @@ def _check_outcome(likelihood: Likelihood, n_classes: int, has_trials: bool) -> 
             f'{n_classes}. A row function for more needs jl.Likelihood(row, outcome="classes") '
             'or "ordered".'
         )
+    if likelihood.outcome == "ordered" and n_classes > MOST_ORDERED_CLASSES:
+        raise ValueError(
+            f"The target has {n_classes:,} classes, and the limit for an ordered one is "
+            f"{MOST_ORDERED_CLASSES}. Merge neighbouring classes."
+        )
     if has_trials and not is_binary:
         raise ValueError(f"trials needs a binary likelihood, not outcome={likelihood.outcome!r}.")
 
@@ -116,6 +139,7 @@ class _Probe:
         terms = self._terms(GRADIENT, model.n_classes)
         self.values = -terms.known_loss  # (2, labels, points)
         self.slopes = -terms.gradient[:, :K]  # (2, K, labels, points)
+        self.param_slopes = -terms.gradient[0, K:]  # (Q, labels, points)
         self.hessians = np.moveaxis(
             self._terms(HESSIAN, min(model.n_classes, 8)).known_hessian, (1, 2), (-2, -1)
         )
@@ -137,19 +161,39 @@ class _Probe:
             model.n_scores > 1 and not (abs(self.slopes.sum(1)[..., is_near]) > 1e-6).any()
         )
         gains = self._margin_slopes()
-        scores = self.scores if model.n_scores > 1 else self.scores * [[0], [1]]
-        is_logistic = len(scores) == model.n_classes and not model.n_params
-        if is_logistic:
-            gaps = abs(self.values - scores + np.logaddexp.reduce(scores))[..., abs(_SCORES) <= 20]
-            is_logistic = (gaps < 1e-7).all()
+        has_cuts = self._has_cuts()
+        is_logistic = self._is_logistic(has_cuts)
         return Properties(
             is_normalised,
-            is_concave=bool(is_logistic or is_concave),
+            is_concave=is_logistic or bool(is_concave),
             is_monotone=bool((gains[..., is_near] > 0).all() and not (gains < -1e-13).any()),
-            is_logistic=bool(is_logistic),
+            is_logistic=is_logistic,
             is_shift_invariant=is_invariant,
             has_probabilities=is_normalised or self._implies_probabilities(),
+            has_cuts=has_cuts,
         )
+
+    def _has_cuts(self) -> bool:
+        """Whether each label gains from widening the score's margins to its two cuts, alone."""
+        model, is_near = self.model, abs(_SCORES) <= 2
+        if model.signature.outcome != "ordered" or model.n_params != model.n_classes - 1:
+            return False
+        slopes, shape = self.param_slopes[..., is_near], (model.n_params, model.n_classes)
+        sides = np.eye(*shape) - np.eye(*shape, 1)
+        moves_together = np.allclose(slopes.sum(0), -self.slopes[0, 0][:, is_near], 1e-6, 1e-6)
+        return moves_together and bool((np.sign(slopes) == sides[..., None]).all())
+
+    def _is_logistic(self, has_cuts: bool) -> bool:
+        model = self.model
+        if has_cuts:
+            edges = np.pad(self.params[0], 1, constant_values=(-np.inf, np.inf))[:, None]
+            proba = np.diff(1 / (1 + np.exp(_SCORES - edges)), axis=0)
+            return np.allclose(np.exp(self.values[0]), proba, 0, 1e-9)
+        scores = self.scores if model.n_scores > 1 else self.scores * [[0], [1]]
+        if len(scores) != model.n_classes or model.n_params:
+            return False
+        gaps = abs(self.values - scores + np.logaddexp.reduce(scores))[..., abs(_SCORES) <= 20]
+        return bool((gaps < 1e-7).all())
 
     def _margin_slopes(self) -> np.ndarray:
         """Return the slopes against each rival class, or for the first label and the last."""

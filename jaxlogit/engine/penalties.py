@@ -93,12 +93,13 @@ class PathFinder:
         return fit_one(self.problem.varied(penalty=float(strength)), options)
 
     def _can_share_passes(self, options: SolverOptions) -> bool:
-        """Parameters or a prior can diverge at any one penalty, so each needs its own verdict."""
+        """Under a prior, or with parameters other than cuts, each fit needs its own verdict."""
         is_default = (
             options.solver == "auto"
             and replace(options, tol=None, seed=0, init=None) == SolverOptions()
         )
-        if not is_default or self.layout.n_params or self.problem.prior is not None:
+        may_diverge = self.layout.n_params and not self.layout.has_cuts
+        if not is_default or may_diverge or self.problem.prior is not None:
             return False
         found = self._unpenalised_fit
         return found is None or (
@@ -129,9 +130,7 @@ class PathFinder:
 
         Whether they are aliased or separated does not depend on the penalty of the others.
         """
-        is_plain = (
-            self.problem.family.properties.is_logistic and self.problem.dataset.offset is None
-        )
+        is_plain = self.problem.family.is_softmax and self.problem.dataset.offset is None
         if is_plain and not needs_proof(self.objective.penalty):
             return None
         return fit_one(self.problem.varied(penalty=_ENORMOUS, l1_ratio=1.0))

@@ -58,7 +58,7 @@ def probabilities(family: Family, scores: np.ndarray, params: np.ndarray) -> np.
     """Return each label's probability, as (n, classes); of two, the positive one is last."""
     properties = family.properties
     require_probabilities(family)
-    if properties.is_logistic:  # one exponential for each class, where the row takes more
+    if family.is_softmax:  # one exponential for each class, where the row takes more
         return _each_row(_softmax, family.model, scores, params)
     if properties.is_normalised:
         proba = np.exp(row_values(family, scores, params))
@@ -139,8 +139,11 @@ class Response:
     def __call__(
         self, scores: np.ndarray, params: np.ndarray, weight: np.ndarray, order: int
     ) -> list[np.ndarray]:
-        """Return weight times p (C, n), its gradient (C, S, n), and up to `order`, its Hessian."""
-        found, request = [], HESSIAN if order == 2 else GRADIENT
+        """Return weight times p (C, n), its gradient (C, S, n), and for `order` 2, more.
+
+        That is its Hessian's rows for the K scores, (C, K, S, n).
+        """
+        K, found, request = len(scores), [], HESSIAN if order == 2 else GRADIENT
         for label in self.labels:
             loss, slope, curvature = row_terms(
                 self.model, request, scores, params, np.full(len(weight), label), 1.0 * (weight > 0)
@@ -149,7 +152,7 @@ class Response:
             p = weight * np.exp(-loss)
             each = [p, -p * slope]
             if curvature is not None:
-                each.append(p * (slope[:, None] * slope - curvature))
+                each.append(p * (slope[:K, None] * slope - curvature[:K]))
             found.append([np.where(p > 0, part, 0 * p) for part in each])
         return [np.stack(parts) for parts in zip(*found, strict=True)]
 

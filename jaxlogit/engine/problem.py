@@ -15,7 +15,7 @@ from jaxlogit.core.prior import TracedPrior
 from jaxlogit.core.row_derivatives import GRADIENT
 from jaxlogit.data.checks import ROW_COLUMNS, is_sparse, refuse_non_finite
 from jaxlogit.data.dataset import Dataset
-from jaxlogit.data.labels import as_list
+from jaxlogit.data.labels import as_list, preview
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.penalty_factors import penalty_factors
 from jaxlogit.data.shards import is_on_devices
@@ -25,7 +25,7 @@ from jaxlogit.engine.sources.cluster import ClusterSource
 from jaxlogit.engine.sources.devices import DeviceSource, devices_for
 from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.engine.sources.source import RowValues, Source
-from jaxlogit.errors import DataError
+from jaxlogit.errors import DataError, warn
 from jaxlogit.options import ModelOptions
 
 _SLICE_ROWS = 2**20
@@ -75,9 +75,12 @@ class Problem:
                 lambda likelihood: likelihood.starting_params(count),
             )
         )
-        layout = Layout(family.model.n_scores, source.n_columns + 1, family.model.n_params)
+        model, has_cuts = family.model, family.properties.has_cuts
+        if model.signature.outcome == "ordered" and not like:
+            _require_order(dataset)
+        layout = Layout(model.n_scores, source.n_columns + 1, model.n_params, has_cuts)
         prior = like.prior if like else options.prior and TracedPrior.of(options.prior, layout)
-        source = source.located(centred=_has_intercept(dataset, family))
+        source = source.located(centred=has_cuts or _has_intercept(dataset, family))
         problem = cls(dataset, options, family, layout, source, peers, prior)
         assert source.typical is not None
         sizes = source.typical.deviation
@@ -242,6 +245,24 @@ def class_sizes(source: Source, n_classes: int) -> np.ndarray:
 
 def _has_intercept(dataset: Dataset, family: Family) -> bool:
     return dataset.encoding.intercept and family.model.signature.outcome != "ordered"
+
+
+def _require_order(dataset: Dataset) -> None:
+    names, target = as_list(dataset.encoding.classes), dataset.encoding.target or ""
+    name = target if target.isidentifier() else "y"
+    if len(names) == 2 or not isinstance(names[0], str | bytes) or dataset.order == "ranked":
+        return
+    if dataset.order is None:
+        raise DataError(
+            f"The target's classes are text with no order: {preview(names)}. List them from lowest "
+            f"to highest, as in C({name}, levels=[...]) ~ x, or make the target a "
+            "pd.Categorical(values, categories=[...], ordered=True)."
+        )
+    if dataset.order == "categorical" and names == sorted(names):
+        warn(
+            f"The target's categories are not marked as ordered, and are alphabetical: "
+            f"{preview(names)}. If that is their true order, mark it with ordered=True."
+        )
 
 
 def _source(dataset: Dataset, values: Callable[[int, int], RowValues]) -> Source:

@@ -42,7 +42,7 @@ class Effects:
         _, first, second = self.response(
             scores(block, self.coefficients), self.params, block.weight, 2
         )
-        return first[:, :K], second[:, :K]
+        return first[:, :K], second
 
     def column_slopes(self, units: np.ndarray) -> Sums:
         """Return the slopes along (m, d) over all rows. They all come from the same two sums."""
@@ -53,7 +53,9 @@ class Effects:
             return first.sum(-1), block.weighted_sum(second)
 
         add = source.total if source.compiles_each_shape else source.sum
-        first, second = add(response_sums, width=len(self.response.labels) * S**2)
+        first, second = add(
+            response_sums, width=len(self.response.labels) * len(self.coefficients) * S
+        )
         moves = self._in_frame(units)
         rates = moves @ self.coefficients.T
         jacobian = np.einsum("cksp,jk->jcsp", second, rates)

@@ -1,12 +1,16 @@
 """Which coefficients a fit's tables list, and what their headings and notes say of the fit."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from jaxlogit.core.model import BUILT_IN
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.labels import as_list
+from jaxlogit.data.names import spell
 from jaxlogit.engine.estimate import Estimate
+from jaxlogit.engine.problem import Problem
 from jaxlogit.inference.information import is_settled
 
 INTERCEPT = "Intercept"
@@ -19,12 +23,17 @@ def term_names(estimate: Estimate, chosen: np.ndarray) -> tuple[str, ...]:
         return ()
     layout = estimate.layout
     chosen = np.append(layout.columns_in(chosen), layout.params(chosen))
-    names = (
-        INTERCEPT,
-        *estimate.problem.dataset.encoding.terms,
-        *estimate.objective.model.param_names,
-    )
+    names = (INTERCEPT, *estimate.problem.dataset.encoding.terms, *param_names(estimate.problem))
     return tuple(names[j] for j in np.flatnonzero(chosen))
+
+
+def param_names(problem: Problem) -> tuple[str, ...]:
+    """Return the names of the likelihood's parameters. An ordinal model's are like `Low|Medium`."""
+    if problem.family.likelihood is not BUILT_IN["ordinal"]:
+        return problem.family.model.param_names
+    return tuple(
+        f"{a}|{b}" for a, b in pairwise(map(spell, outcome_labels(problem.dataset.encoding)))
+    )
 
 
 def outcome_labels(encoding: Encoding) -> list[Any]:
@@ -48,7 +57,7 @@ def labels(estimate: Estimate) -> dict[str, tuple[Any, ...]]:
     """Return the class and term columns. A parameter of the likelihood has no class."""
     encoding, layout, shown = estimate.problem.dataset.encoding, estimate.layout, listed(estimate)
     scores, columns = layout.coefficients(shown).nonzero()
-    names, params = (INTERCEPT, *encoding.terms), estimate.objective.model.param_names
+    names, params = (INTERCEPT, *encoding.terms), param_names(estimate.problem)
     terms = (*(names[j] for j in columns), *params)
     if layout.n_scores == 1:
         return {"term": terms}
@@ -99,10 +108,17 @@ def _title(estimate: Estimate) -> str:
         if dataset.soft:
             subject = f"the mean of {of if encoding.positive else f'1 - {of}'}, a soft label"
         return f"{'Logistic' if is_logistic else f'Binary {own}'} regression for {subject}"
-    order = "Ordinal" if estimate.layout.n_scores == 1 else "Multinomial"
+    own = "logistic" if is_logistic else own
+    if estimate.layout.n_scores == 1:
+        return f"Ordinal {own} regression of {of}: {_rising(outcome_labels(encoding))}"
     against = f", against the reference {encoding.reference!r}" * has_reference(estimate)
     classes = f"{len(encoding.classes)} classes{against}"
-    return f"{order} {'logistic' if is_logistic else own} regression of {of}: {classes}"
+    return f"Multinomial {own} regression of {of}: {classes}"
+
+
+def _rising(classes: list[Any]) -> str:
+    names = list(map(spell, classes))
+    return " < ".join(names if len(names) <= _NAMED_TERMS else [*names[:3], "...", names[-1]])
 
 
 def _method(estimate: Estimate) -> str:

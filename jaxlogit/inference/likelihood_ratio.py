@@ -77,7 +77,7 @@ def _require_same_rows(small: Estimate, large: Estimate) -> None:
 def _is_same_likelihood(one: Family, other: Family) -> bool:
     """By what they compute, since one function can change between two fits."""
     if one.properties.is_logistic and other.properties.is_logistic:
-        return True
+        return one.properties.has_cuts == other.properties.has_cuts
     (mine, form), (theirs, other_form) = (jax.tree.flatten(each.model) for each in (one, other))
     return operator.eq(form, other_form) and all(map(np.array_equal, mine, theirs))
 
@@ -85,6 +85,7 @@ def _is_same_likelihood(one: Family, other: Family) -> bool:
 def _is_nested(small: Estimate, large: Estimate) -> bool:
     """Whether the larger design can give the scores of a smaller model chosen at random."""
     used, kept = (each.layout.columns_in(identified(each)) for each in (small, large))
+    kept[0] |= large.layout.has_cuts
     squares = small.source.total(lambda block: block.weighted_squares(block.weight))
     sizes = np.sqrt(np.where(used, squares / squares[0], np.inf))
     coefficients = np.random.default_rng(0).uniform(1, 2, len(used)) / sizes

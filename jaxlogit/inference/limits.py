@@ -44,8 +44,13 @@ class Limit:
             return None
         null, k = found.undetermined, found.undetermined.vectors.shape[1]
         direction = cone.unit_vectors((found.direction * null.lengths)[None] @ null.orthonormal)[0]
-        space = _for_each_class(layout.coefficients(null.vectors.T).transpose(1, 2, 0))
-        limit = cls(space, null.tolerance, direction, np.zeros((0, k)))
+        space = layout.coefficients(null.vectors.T).transpose(1, 2, 0)
+        rest = null.tolerance, direction, np.zeros((0, k))
+        limit = cls(_for_each_class(space), *rest)
+        if layout.has_cuts:
+            space = space.repeat(layout.n_params, axis=0)
+            space[:, 0] = -layout.params(null.vectors.T).T
+            limit = OrdinalLimit(space, *rest, layout.params(estimate.run.point.theta))
 
         def generators(block: DesignBlock) -> np.ndarray:
             design = block.design[block.weight > 0]
@@ -53,7 +58,7 @@ class Limit:
             most = max(_MOST_CELLS * len(block.y) // (source.n_rows * k), 8 * k)
             return cone.outermost(cone.unit_vectors(margins[margins.any(-1)]), direction, most)
 
-        parts = np.concatenate(source.collect(generators, len(space) * k))
+        parts = np.concatenate(source.collect(generators, len(limit.space) * k))
         distinct = cone.outermost(parts, direction, len(parts))
         return replace(limit, generators=cone.simplified(distinct, direction))
 
@@ -81,11 +86,16 @@ class Limit:
         loses = margins.any(-1)
         best = np.where(loses, -np.inf, scores).max(1, keepdims=True)
         scores = np.where(loses & (best - scores < _SATURATED), best - _FAR, scores)
-        vectors, places = np.unique(cone.unit_vectors(margins[loses]), axis=0, return_inverse=True)
+        scores[self._open_rows(margins)] = np.nan
+        return scores if fitted.shape[1] > 1 else scores[:, 1:] - scores[:, :1]
+
+    def _open_rows(self, margins: np.ndarray) -> np.ndarray:
+        """Return the indices of the rows that have a margin outside the cone."""
+        moves = margins.any(-1)
+        vectors, places = np.unique(cone.unit_vectors(margins[moves]), axis=0, return_inverse=True)
         order = np.argsort(-vectors @ self.direction)  # the innermost settle the most
         is_open = cone.outside(vectors[order], self.generators)[np.argsort(order)]
-        scores[np.nonzero(loses)[0][is_open[places.ravel()]]] = np.nan
-        return scores if fitted.shape[1] > 1 else scores[:, 1:] - scores[:, :1]
+        return np.nonzero(moves)[0][is_open[places.ravel()]]
 
     def _leaders(self, design: np.ndarray) -> np.ndarray:
         """Return for each row a class whose score rises fastest along the direction."""
@@ -99,8 +109,43 @@ class Limit:
         along = np.moveaxis(rows @ self.space, 0, 1)
         along = np.broadcast_to(along, (len(design), *along.shape[1:]))
         margins = along[np.arange(len(design)), self._leaders(design)][:, None] - along
+        return self._without_noise(margins, rows)
+
+    def _without_noise(self, margins: np.ndarray, rows: np.ndarray) -> np.ndarray:
         noise = self.tolerance * (abs(rows) @ abs(self.space)).max((0, 2))
         return margins * (abs(margins).max(-1) > noise[:, None])[..., None]
+
+
+@dataclass(frozen=True)
+class OrdinalLimit(Limit):
+    """A margin is the score's distance from a cut, and `space` has a row for each cut."""
+
+    cuts: np.ndarray  # in the units of the fitted scores
+
+    def finite_margins(self, design: np.ndarray) -> np.ndarray:
+        return ~self.moves_margins(design, design)
+
+    def scores(self, design: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        margins = self._margins(design, design)
+        sides = self._sides(design) * margins.any(-1)
+        low = np.where(sides > 0, self.cuts, -np.inf).max(1, keepdims=True)
+        high = np.where(sides < 0, self.cuts, np.inf).min(1, keepdims=True)
+        is_short = np.minimum(fitted - low, high - fitted) < _SATURATED
+        # One score serves all cuts, so it can be moved only if no margin is to stay as it is.
+        can_move = sides.all(1, keepdims=True) & (high - low > 2 * _SATURATED)
+        room = np.minimum((high - low) / 2, _FAR)
+        moved = np.where(can_move, np.clip(fitted, low + room, high - room), np.nan)
+        scores = np.where(is_short, moved, fitted)
+        scores[self._open_rows(margins)] = np.nan
+        return scores
+
+    def _sides(self, design: np.ndarray) -> np.ndarray:
+        """Return, as (n, cuts), 1 where the direction takes a row above a cut, and else -1."""
+        return np.where(design @ (self.space @ self.direction).T > 0, 1, -1)
+
+    def _margins(self, design: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        along = np.moveaxis(rows @ self.space, 0, 1)
+        return self._without_noise(self._sides(design)[..., None] * along, rows)
 
 
 class DataLimit(NamedTuple):
@@ -119,6 +164,8 @@ class DataLimit(NamedTuple):
             space[:, 1:] = basis @ space[:, 1:]
         columns = np.flatnonzero(space[:, 1:].any((0, 2)))
         space = space[:, np.append(0, columns + 1)]
+        if isinstance(limit, OrdinalLimit):
+            limit = replace(limit, cuts=estimate.layout.params(estimate.theta))
         return cls(columns, np.asarray(centre)[columns], replace(limit, space=space))
 
     def scores(self, X: Matrix, fitted: np.ndarray) -> np.ndarray:
@@ -144,7 +191,8 @@ class DataLimit(NamedTuple):
     def from_json(cls, saved: dict[str, object]) -> "DataLimit":
         values = {name: np.array(x, float) for name, x in saved.items()}
         tolerance = float(values["tolerance"])
-        limit = Limit(values["space"], tolerance, values["direction"], values["generators"])
+        parts = values["space"], tolerance, values["direction"], values["generators"]
+        limit = OrdinalLimit(*parts, values["cuts"]) if "cuts" in values else Limit(*parts)
         return cls(values["columns"].astype(int), values["centre"], limit)
 
 

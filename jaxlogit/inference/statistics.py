@@ -93,7 +93,8 @@ def _null_loglik(estimate: Estimate) -> float:
     problem, family = estimate.problem, estimate.problem.family
     if family.properties.is_logistic and problem.dataset.offset is None:
         sizes = class_sizes(estimate.source, family.model.n_classes)
-        shares = sizes / sizes.sum() if problem.has_intercept else 1 / len(sizes)
+        fits_shares = problem.has_intercept or problem.layout.has_cuts
+        shares = sizes / sizes.sum() if fits_shares else 1 / len(sizes)
         return float(np.sum(sizes * np.log(shares)))
     first = np.arange(1)
     penalty, start = (

@@ -24,6 +24,10 @@ _METHODS = {
     "wald": "Wald tests and intervals",
     "profile": "Likelihood-ratio tests and profile intervals",
 }
+_IGNORES_ORDER = (
+    'The classes are ordered, which this model ignores. likelihood="ordinal" uses the order, with '
+    "one slope for each term."
+)
 _MOST_DEFAULT_PROFILE_WORK = 1e10  # rows times coefficients cubed
 
 
@@ -113,12 +117,13 @@ def summarise(
 def bare_summary(estimate: Estimate, level: float = LEVEL) -> Summary:
     """The estimates alone, which need no rows."""
     family, values = estimate.problem.family, layout.estimates(estimate)
-    has_reference = family.model.is_binary or layout.has_reference(estimate)
+    has_reference = estimate.layout.n_scores == 1 or layout.has_reference(estimate)
+    is_ordered = estimate.layout.n_scores > 2 and estimate.problem.dataset.order == "ranked"
     return Summary(
         heading=layout.heading(estimate),
         columns={**layout.labels(estimate), **wald(values, values * np.nan, level)},
         level=level,
-        notes=tuple(layout.irregular_terms(estimate)),
+        notes=(*layout.irregular_terms(estimate), *[_IGNORES_ORDER] * is_ordered),
         stats=dict.fromkeys(NAMES, math.nan),
         method="wald",
         is_log_odds=family.properties.is_logistic and has_reference,

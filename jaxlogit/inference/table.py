@@ -30,7 +30,7 @@ class Table:
         """A row for each term, and with three or more classes a last column, `class`."""
         import pandas as pd
 
-        order = [name for name in ("term", *NUMBERS, "class") if name in self.columns]
+        order = sorted(self.columns, key=lambda name: name == "class")
         return pd.DataFrame({name: self.columns[name] for name in order})
 
     def _shown(self) -> dict[str, Any]:
@@ -116,6 +116,8 @@ def _number(value: float, name: str) -> str:
         return f"{value:+}"
     if name == "p_value":
         return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-3 else f"{value:.4f}"
+    if name == "df":
+        return f"{value:d}"
     if name == "statistic":
         return f"{value:.2f}"
     if 1e-4 <= abs(value) < 0.01:

@@ -156,6 +156,9 @@ def _fold(
 ) -> tuple[np.ndarray, float, list[Status], list[Any]]:
     """The held-out scores and weight, the statuses, and the classes that the training rows lack."""
     dataset, counts = problem.dataset, counts_of(problem.dataset)
+    absent, is_known = _absent_classes(dataset, counts > held)
+    if problem.layout.has_cuts:  # whose order only the rows of every class can keep
+        held = is_known * held
     training = replace(dataset, counts=counts - held)
     finder = PathFinder(Problem.of(training, problem.options, like=problem))
     if solving.tol is None and solving.solver == "auto":
@@ -164,7 +167,6 @@ def _fold(
         stretch = (problem.moments.variance[varies] / finder.variance[varies]).max(initial=1)
         solving = replace(solving, tol=max(_FOLD_TOL / stretch, 1e-9))
     found = finder.solve(values, solving, whole)
-    absent, is_known = _absent_classes(dataset, counts > held)
     weight = scoring_weights(dataset, is_known * held)
     return mean_losses(problem, weight, found.thetas), weight.sum(), found.statuses, absent
 

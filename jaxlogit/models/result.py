@@ -26,6 +26,7 @@ from jaxlogit.inference.layout import listing, term_names
 from jaxlogit.inference.likelihood_ratio import LRTest, likelihood_ratio
 from jaxlogit.inference.limits import DataLimit
 from jaxlogit.inference.margins import margins
+from jaxlogit.inference.proportional_odds import ProportionalOddsTest, proportional_odds_test
 from jaxlogit.inference.statistics import log_likelihood
 from jaxlogit.inference.summary import LEVEL, Summary, bare_summary, summarise
 from jaxlogit.inference.table import Table
@@ -250,6 +251,13 @@ class Fit:
         """Each variable's average effect on the probability, through every term that uses it."""
         with self._rows("margins") as estimate:
             return margins(estimate, cov, level, cluster)
+
+    def proportional_odds_test(
+        self, cov: str | None = None, *, cluster: Any = None
+    ) -> ProportionalOddsTest:
+        """Score tests of whether an ordinal model's slopes are the same at every cut."""
+        with self._rows("proportional_odds_test") as estimate:
+            return proportional_odds_test(estimate, cov, cluster)
 
     def bootstrap(
         self, replicates: int = 1000, seed: int = 0, *, level: float = LEVEL, cluster: Any = None

@@ -20,9 +20,10 @@ def verify_closed_forms(
 
     Labels may be of any kind; the binary forms take the last class against the rest. A formula is
     as right on a part as on the whole, so larger data is thinned evenly to 2,000 rows, and to the
-    columns that give 200 coefficients.
+    columns that give 200 coefficients. The models that need data of another kind are checked on
+    seeded data only.
     """
-    return {
+    reports = {
         name: verify(
             function,
             example_args(name, X, y),
@@ -31,6 +32,13 @@ def verify_closed_forms(
         )
         for name, function in LIKELIHOODS.items()
     }
+    if X is None:
+        w, X, y = example_args("multinomial")
+        ordered = (w[0], np.array([-0.5, 0.7])), X, y
+        reports["ordinal"] = verify(
+            likelihoods.ordinal, ordered, gradient=closed_form.ordinal_gradient
+        )
+    return reports
 
 
 def example_args(

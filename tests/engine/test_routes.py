@@ -38,6 +38,7 @@ LIKELIHOODS = {
     "focal": (focal_row, lambda: signal(6000)),
     "noisy": (jl.Likelihood(flipped_row, params={"noise": -3.0}), lambda: flipped(6000)),
     "classes": (None, lambda: multinomial(6000, 3)),
+    "ordinal": ("ordinal", lambda: multinomial(6000, 3)),
 }
 INPUTS = ["outlier", "units", "weights", "aliased", "separated", "near_collinear"]
 
@@ -87,7 +88,8 @@ def test_smooth_routes_agree(name, kind, monkeypatch):
     assert want.status == ("separated" if kind == "separated" else "converged")
     for route, chosen in SMOOTH.items():
         # Parameters have no class; and on 30 wildly weighted rows, this likelihood has two peaks.
-        if name != "noisy" or not (route == "per_class" or (route, kind) == ("sampled", "weights")):
+        is_unsuited = route == "per_class" and want.params
+        if not is_unsuited and (name, route, kind) != ("noisy", "sampled", "weights"):
             assert_same(fitted(name, kind, chosen)[0], want, X)
     assert_same(fitted(name, kind, None, sparse.csr_array)[0], want, X)
     monkeypatch.setattr(tuning, "COPIED_CELLS", 2**6)  # so that the rows are read in place
@@ -96,12 +98,13 @@ def test_smooth_routes_agree(name, kind, monkeypatch):
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5])
 @pytest.mark.parametrize("kind", ["outlier", "weights", "separated"])
-@pytest.mark.parametrize("name", ["logistic", "focal", "classes"])
+@pytest.mark.parametrize("name", ["logistic", "focal", "classes", "ordinal"])
 def test_penalised_routes_agree(name, kind, l1_ratio):
     model = {"l1_ratio": l1_ratio, "standardize": False}
     fits = [
         fitted(name, kind, each, penalty=0.01, **model)
-        for each in (LASSO if l1_ratio else SMOOTH).values()
+        for route, each in (LASSO if l1_ratio else SMOOTH).items()
+        if (name, route) != ("ordinal", "per_class")
     ]
     want, X = fits[0]
     assert want.status == "converged"
@@ -112,7 +115,7 @@ def test_penalised_routes_agree(name, kind, l1_ratio):
     model |= {"likelihood": likelihood, "weights": weights}
     path = jl.path(X, y, penalties=[0.1, 0.01, 0.001], **model)
     assert_allclose(path.coef[1], want.coef, atol=1e-5)
-    if name != "focal":
+    if name in ("logistic", "classes"):
         assert_allclose(
             jl.sweep(X, y, grid={"penalty": [0.01]}, **model).coef[0], want.coef, atol=1e-6
         )

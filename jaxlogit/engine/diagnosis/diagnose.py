@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxlogit.core.model import BUILT_IN
 from jaxlogit.core.objective import Objective
-from jaxlogit.core.row_model import RowModel
 from jaxlogit.engine import progress
 from jaxlogit.engine.diagnosis.existence import is_regular
 from jaxlogit.engine.diagnosis.rank import find_rank, redundant_params, well_conditioned
@@ -29,14 +28,15 @@ def diagnose(found: Estimate, stopping: Stopping) -> Estimate:
     problem, objective, layout, source = found.problem, found.objective, found.layout, found.source
     family, columns = problem.family, layout.columns_in(objective.penalty.at_risk)
     # An ordered model's parameters take the place of its intercept.
-    has_cuts = family.model.signature.outcome == "ordered" and layout.n_params > 0
-    rank = find_rank(source, np.append(columns[0] or has_cuts, columns[1:]))
+    is_ordered = family.model.signature.outcome == "ordered" and layout.n_params > 0
+    rank = find_rank(source, np.append(columns[0] or is_ordered, columns[1:]))
     aliased, kept, run = layout.by_column(rank.aliased), columns & ~rank.aliased, found.run
+    kept[0] |= layout.has_cuts
     frame = well_conditioned(source.frame, rank.gram, kept, least_pivot=1e-7)
     if frame is not source.frame:
         objective = replace(objective, rows=source.reframed(frame))
     objective = objective.with_free(objective.penalty.free & ~aliased)
-    if layout.n_params:
+    if layout.n_params and not layout.has_cuts:
         aliased = aliased | redundant_params(objective, problem.start)
         objective = objective.with_free(objective.penalty.free & ~aliased)
     is_changed = aliased.any() or frame is not source.frame
@@ -56,17 +56,13 @@ def diagnose(found: Estimate, stopping: Stopping) -> Estimate:
     # Separation belongs to the data, so the logistic likelihood settles it for all.
     # The built-in one, since another way to write it may overflow on the way to the limit.
     is_logistic = family.properties.is_logistic and family.likelihood in BUILT_IN.values()
-    logistic, model = objective, family.model
-    if not is_logistic:
-        name = "zero_one" if model.is_binary else "multinomial"
-        stand_in = RowModel.of(BUILT_IN[name], model.n_classes, {}, shares=model.signature.shares)
-        logistic = replace(objective, model=stand_in)
+    logistic = objective if is_logistic else replace(objective, model=family.logistic_model())
     if is_changed or not is_logistic:
         run = fitted(logistic, stopping._replace(max_steps=20), may_give_up=True)
     logistic, run, separation = _search(logistic, run, stopping)
     if separation is None:
         return replace(regular, run=run if is_logistic else fitted(objective, stopping))
-    objective = replace(logistic, model=model)
+    objective = replace(logistic, model=family.model)
     if not is_logistic:
         run = run.then(_own_limit(objective, run.point.theta, separation.direction, stopping))
     signs = separation.undetermined.signs(layout, frame, separation.direction)

@@ -1,10 +1,11 @@
 """A nearly free proof that a fit is regular: of full rank, and not separated.
 
-Pair each row with each class that it does not have, and let a be the direction of theta that
-widens that pair's margin. The gradient of the log-likelihood is g = Σ q a, with every q > 0. Take
-B = Σ q² a aᵀ over any subset of the pairs. If B is non-singular and gᵀB⁻¹g < 1, then lowering
-each of those q by q² aᵀB⁻¹g leaves all positive and makes the sum zero. By Stiemke's lemma (1915)
-no direction then widens some margins and narrows none, so the maximum exists.
+Pair each row with each class that it does not have, or with each cut that bounds its class. Let a
+be the direction of theta that widens that pair's margin. The gradient of the log-likelihood is
+g = Σ q a, with every q > 0. Take B = Σ q² a aᵀ over any subset of the pairs. If B is non-singular
+and gᵀB⁻¹g < 1, then lowering each of those q by q² aᵀB⁻¹g leaves all positive and makes the sum
+zero. By Stiemke's lemma (1915) no direction then widens some margins and narrows none, so the
+maximum exists.
 """
 
 from dataclasses import replace
@@ -37,8 +38,13 @@ def is_regular(objective: Objective[Source], point: Point) -> Array:
 
 
 def pair_sums(block: Block, layout: Layout, values: Array) -> SymmetricBlocks:
-    """Return Σ value a aᵀ over a block's pairs, for values (..., K, n)."""
+    """Return Σ value a aᵀ over a block's pairs, for values (..., K, n), or (..., Q, n) by cut."""
     xp, K = namespace(values), layout.n_scores
+    if layout.has_cuts:
+        values = values * abs(sides_of_cuts(block, layout))
+        cuts = values.sum(-1)[..., None] * np.eye(layout.n_params)
+        border = xp.concatenate([-block.weighted_sum(values), cuts], axis=-1)
+        return SymmetricBlocks(block.gram(values.sum(-2, keepdims=True)), border)
     if K == 1:
         return SymmetricBlocks.of(block, layout, values[..., None, :])
     own = (xp.arange(K)[:, None] == block.y).astype(values.dtype)
@@ -48,6 +54,12 @@ def pair_sums(block: Block, layout: Layout, values: Array) -> SymmetricBlocks:
     return SymmetricBlocks.of(block, layout, diagonal - across - across.swapaxes(-2, -3))
 
 
+def sides_of_cuts(block: Block, layout: Layout) -> Array:
+    """Return, as (Q, n), +1 for the cut above each row's class, -1 for that below, and else 0."""
+    cuts = np.arange(layout.n_params)[:, None]
+    return 1.0 * (block.y == cuts) - 1.0 * (block.y == cuts + 1)
+
+
 def _proves(objective: Objective, point: Point) -> Array:
     """Whether these rows prove it, given the gradient of all rows in `point`."""
     theta, gradient, layout = point.theta, point.gradient, objective.layout
@@ -55,7 +67,7 @@ def _proves(objective: Objective, point: Point) -> Array:
         columns = np.flatnonzero(objective.penalty.unpenalised[: layout.width])
         objective, indices = objective.on_columns(columns, theta), layout.indices(columns)
         theta, gradient, layout = theta[indices], gradient[indices], objective.layout
-    width = theta[..., 0].size * layout.n_scores**2
+    width = theta[..., 0].size * (layout.n_scores**2 + layout.n_params)
     B = objective.rows.sum(_squared_slopes, objective.model, layout, theta, width=width).matrix()
     # B with a border of g and a corner of 1/4 is positive definite just when gᵀB⁻¹g < 1/4.
     bordered = np.empty((*B.shape[:-2], layout.size + 1, layout.size + 1))
@@ -74,4 +86,4 @@ def _squared_slopes(block: Block, model: RowModel, layout: Layout, theta: Array)
     if model.signature.shares:  # a row with both outcomes lets its slope change either way
         has_both = (block.y > 0) & (block.y < 1)
         slopes = namespace(slopes).where(has_both, block.weight[..., None, :], slopes)
-    return pair_sums(block, layout, slopes**2)
+    return pair_sums(block, layout, (slopes[..., 1:, :] if layout.has_cuts else slopes) ** 2)

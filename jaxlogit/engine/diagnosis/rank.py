@@ -53,7 +53,8 @@ class NullSpace(NamedTuple):
 
     def signs(self, layout: Layout, frame: Frame, direction: np.ndarray) -> np.ndarray:
         """Return the direction's signs in the data's units; 0 where the space moves nothing."""
-        magnitudes = Frame(-abs(frame.centre), None if frame.basis is None else abs(frame.basis))
+        adding = abs(frame.centre) if layout.has_cuts else -abs(frame.centre)
+        magnitudes = Frame(adding, None if frame.basis is None else abs(frame.basis))
         noise = 10 * self.tolerance * magnitudes.to_data(layout, abs(self.vectors.T)).max(axis=0)
         is_open = abs(frame.to_data(layout, self.vectors.T)).max(axis=0) > noise
         return np.where(frame.to_data(layout, direction) < 0, -1, 1) * is_open

@@ -1,9 +1,9 @@
 """Finding a direction that widens some margins and narrows none, along which no maximum exists.
 
-A margin is a row's score for its own class less that for another. Near the optimum, pairs with a
-small margin overlap, so a separating direction must lie in their null space. That is nearly always
-empty or tiny, and theta's own part in it usually separates; otherwise a linear programme decides
-(Albert and Anderson, 1984; Konis, 2007).
+A margin is a row's score for its own class less that for another, or its distance from a cut that
+bounds its class. Near the optimum, pairs with a small margin overlap, so a separating direction
+must lie in their null space. That is nearly always empty or tiny, and theta's own part in it
+usually separates; otherwise a linear programme decides (Albert and Anderson, 1984; Konis, 2007).
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxlogit.core.layout import Layout
 from jaxlogit.core.rows import scores
-from jaxlogit.engine.diagnosis.existence import pair_sums
+from jaxlogit.engine.diagnosis.existence import pair_sums, sides_of_cuts
 from jaxlogit.engine.diagnosis.rank import NullSpace, null_space
 from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.engine.sources.source import Source
@@ -43,7 +43,13 @@ class Search:
     @classmethod
     def of(cls, source: Source, layout: Layout, among: np.ndarray) -> "Search":
         squares = source.total(lambda block: block.weighted_squares(1.0 * (block.weight > 0)))
-        return cls(source, layout, among, layout.by_column(np.where(squares > 0, squares**0.5, 1)))
+        lengths = np.where(squares > 0, squares**0.5, 1)
+        return cls(source, layout, among, layout.by_column(lengths, lengths[0]))
+
+    @property
+    def n_pairs(self) -> int:
+        """For each row. Those that do not exist, such as with its own class, have a margin of 0."""
+        return self.layout.n_params if self.layout.has_cuts else self.layout.n_scores
 
     def find(self, theta: np.ndarray, thorough: bool) -> Separation | None:
         """Return the largest separation among the pairs that theta has saturated."""
@@ -72,10 +78,10 @@ class Search:
                 margins = self._along(block, vectors)[tied(block)]
                 return margins.T @ margins
 
-            return self.source.total(part, vectors.shape[1] * layout.n_scores)
+            return self.source.total(part, vectors.shape[1] * self.n_pairs)
 
         layout = self.layout
-        width = layout.n_scores * layout.size
+        width = self.n_pairs * layout.size
         gram = self.source.total(lambda block: pair_sums(block, layout, 1.0 * tied(block)), width)
         return null_space(gram.matrix(), gram_along, self.among, self.lengths)
 
@@ -91,7 +97,7 @@ class Search:
             margins = self._margins_at(block, theta)[moved]
             return ((_LIMIT - margins) / gains).max(initial=0)
 
-        far = max(self.source.collect(distance, space.vectors.shape[1] * self.layout.n_scores))
+        far = max(self.source.collect(distance, space.vectors.shape[1] * self.n_pairs))
         return Separation(theta + far * direction, direction, space) if far < np.inf else None
 
     def _programme(self, space: NullSpace) -> np.ndarray | None:
@@ -109,7 +115,7 @@ class Search:
             return _lowest(margins[margins @ weights < 1e-6], weights)
 
         for _ in range(_PROGRAMME_ROUNDS):
-            found = np.concatenate(self.source.collect(unsettled, k * self.layout.n_scores))
+            found = np.concatenate(self.source.collect(unsettled, k * self.n_pairs))
             grown = np.unique(np.concatenate([rows, _lowest(found, weights)]), axis=0)
             if len(grown) == len(rows):
                 break
@@ -127,19 +133,31 @@ class Search:
         return space.vectors @ weights if (rows @ weights > 0.5).any() else None
 
     def _along(self, block: DesignBlock, vectors: np.ndarray) -> np.ndarray:
-        """Return how each margin changes along each of k vectors, as (K, n, k)."""
-        return _margins(block, self._scores(block.design, vectors))
+        """Return how each margin changes along each of k vectors, as (pairs, n, k)."""
+        return self._margins(block, self._scores(block.design, vectors), vectors)
 
     def _margins_at(self, block: DesignBlock, theta: np.ndarray) -> np.ndarray:
-        """Return each pair's margin, as (K, n)."""
-        return _margins(block, scores(block, self.layout.coefficients(theta))[..., None])[..., 0]
+        """Return each pair's margin, as (pairs, n)."""
+        linear = scores(block, self.layout.coefficients(theta))
+        return self._margins(block, linear[..., None], theta[:, None])[..., 0]
+
+    def _margins(self, block: DesignBlock, scores: np.ndarray, thetas: np.ndarray) -> np.ndarray:
+        """Return the margins of k thetas, (size, k), from their scores (K, n, k)."""
+        layout = self.layout
+        if layout.has_cuts:
+            cuts = thetas[layout.n_coefficients :, None]
+            return sides_of_cuts(block, layout)[..., None] * (cuts - scores)
+        if layout.n_scores == 1:
+            return np.where(block.y > 0, 1, -1)[:, None] * scores
+        return scores[block.y, np.arange(len(block.y))] - scores
 
     def _scores(self, design: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        return design @ vectors.reshape(self.layout.n_scores, self.layout.width, -1)
+        return design @ self.layout.coefficients(vectors.T).transpose(1, 2, 0)
 
     def _noise(self, block: DesignBlock, vectors: np.ndarray) -> np.ndarray:
         """Return the size of the terms that cancel in those changes, as (n, k)."""
-        return self._scores(abs(block.design), abs(vectors)).max(axis=0)
+        cuts = self.layout.params(abs(vectors.T)).max(axis=-1, initial=0)
+        return self._scores(abs(block.design), abs(vectors)).max(axis=0) + cuts
 
     def _moved(self, block: DesignBlock, space: NullSpace) -> np.ndarray:
         """Return `_along` the space, with zeros for changes within the space's own error."""
@@ -150,13 +168,6 @@ class Search:
     def _widened(self, block: DesignBlock, direction: np.ndarray) -> np.ndarray:
         vector = direction.reshape(-1, 1)
         return (self._along(block, vector) > 1e-10 * self._noise(block, vector))[..., 0]
-
-
-def _margins(block: DesignBlock, scores: np.ndarray) -> np.ndarray:
-    """Return margins from scores (K, n, k). A row's pair with its own class has margin 0."""
-    if len(scores) == 1:
-        return np.where(block.y > 0, 1, -1)[:, None] * scores
-    return scores[block.y, np.arange(len(block.y))] - scores
 
 
 def _lowest(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ class WorkingSet:
         return wide
 
     def loss_gradients(self, thetas: np.ndarray) -> np.ndarray:
-        """Return the mean loss's gradients in all columns, at whole thetas within the set."""
+        """Return the mean loss's gradients in all coefficients, at whole thetas within the set."""
         penalty = self.whole.penalty
         return (
             replace(self.whole, penalty=penalty._replace(ridge=0 * penalty.ridge))
@@ -125,6 +125,7 @@ class _Copied(WorkingSet):
         y, weight, offset = self.values.filled()
         block = DesignBlock(y, weight, offset, self.store[: len(self.columns)].T)
         slopes = terms_at(block, model, layout, GRADIENT_ALONE, thetas[:, self.indices]).gradient
+        slopes = slopes[:, : layout.n_scores]
         sums = self.source.reweighted(slopes / block.weight.sum()).sum(_weighted_sum)
         return self.whole.layout.join(sums) * self.whole.penalty.free
 

@@ -10,7 +10,7 @@ from jaxlogit.core.objective import Point
 
 
 class Frame(NamedTuple):
-    """Rows become (x - centre) @ basis. The likelihood's own parameters stay as they are."""
+    """Rows become (x - centre) @ basis. The intercepts, or the cuts, make up for the centre."""
 
     centre: Array  # (d,)
     basis: Array | None = None  # (d, d), for columns that are nearly collinear
@@ -25,24 +25,34 @@ class Frame(NamedTuple):
         result = np.array(layout.coefficients(theta))
         if self.basis is not None:
             result[..., 1:] = result[..., 1:] @ self.basis.T
-        result[..., 0] -= result[..., 1:] @ self.centre
-        return layout.join(result, layout.params(theta))
+        return _shifted(layout, result, layout.params(theta), -(result[..., 1:] @ self.centre))
 
     def from_data(self, layout: Layout, theta: np.ndarray) -> np.ndarray:
         """Return theta in this frame: the inverse of `to_data`."""
         result = np.array(layout.coefficients(theta))
-        result[..., 0] += result[..., 1:] @ self.centre
+        shift = result[..., 1:] @ self.centre
         if self.basis is not None:
             result[..., 1:] = result[..., 1:] @ np.linalg.inv(self.basis).T
-        return layout.join(result, layout.params(theta))
+        return _shifted(layout, result, layout.params(theta), shift)
 
     def adopt(self, layout: Layout, point: Point, other: "Frame") -> Point:
         """Return a point of another frame, which has no basis, in this one."""
         gradient = np.array(layout.coefficients(point.gradient))
-        gradient[:, 1:] += gradient[:, :1] * (other.centre - self.centre)
+        in_shift = -layout.params(point.gradient).sum() if layout.has_cuts else gradient[:, :1]
+        gradient[:, 1:] += in_shift * (other.centre - self.centre)
         if self.basis is not None:
             gradient[:, 1:] = gradient[:, 1:] @ self.basis
         theta = self.from_data(layout, other.to_data(layout, point.theta))
         return point._replace(
             theta=theta, gradient=layout.join(gradient, layout.params(point.gradient))
         )
+
+
+def _shifted(
+    layout: Layout, coefficients: np.ndarray, params: np.ndarray, shift: np.ndarray
+) -> np.ndarray:
+    """Return a theta that acts as if `shift`, (..., K), were added to the scores."""
+    if layout.has_cuts:
+        return layout.join(coefficients, params - shift)
+    coefficients[..., 0] += shift
+    return layout.join(coefficients, params)

@@ -37,7 +37,7 @@ class ScoreScale:
     """
 
     def __init__(self, function: FlatFunction) -> None:
-        size = len(function.given)
+        size, self._given = len(function.given), function.given
         leaves = sorted(map(np.atleast_2d, function.split(np.arange(size))), key=np.size)[::-1]
         layouts = [layout for leaf in leaves for layout in (leaf, leaf.T)]
         matrices = [a for a in function.arrays if a.ndim == 2 and a.any() and np.isfinite(a).all()]
@@ -74,16 +74,18 @@ class ScoreScale:
     def smallest_failing(self, fails: Callable[[np.ndarray], bool], x: np.ndarray) -> np.ndarray:
         """The smallest failing multiple of x or of -x, as exp overflows on one side."""
 
-        def bisect(end: np.ndarray) -> np.ndarray:
+        def bisect(start: np.ndarray, step: np.ndarray) -> np.ndarray:
             low, high = 1e-12, 1.0
             for _ in range(22):
                 middle = np.sqrt(low * high)
-                low, high = (low, middle) if fails(middle * end) else (middle, high)
-            return high * end
+                low, high = (low, middle) if fails(start + middle * step) else (middle, high)
+            return start + high * step
 
-        # Entries that the design matrix does not multiply would blur the score.
-        ray = x if self.design is None else x * np.isin(np.arange(len(x)), self._places)
-        return min(map(bisect, [end for end in (ray, -ray) if fails(end)] or [x]), key=self.largest)
+        # Entries that the design matrix does not multiply, such as cuts, stay as they were given.
+        is_scaled = np.isin(np.arange(len(x)), self._places) | (self.design is None)
+        start, ray = self._given * ~is_scaled, x * is_scaled
+        found = [bisect(start, step) for step in (ray, -ray) if fails(start + step)]
+        return min(found or [bisect(0 * x, x)], key=self.largest)
 
 
 def choose_probes(

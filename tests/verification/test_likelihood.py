@@ -134,6 +134,19 @@ def test_ordered_classes_and_every_label_of_a_row():
     assert "at label = 2" in top_wrong.findings[0]
 
 
+def test_an_overflow_is_placed_with_the_cuts_held_in_order():
+    def row(score, k, cuts):
+        upper, lower = cuts[1] - score, cuts[0] - score
+        middle = jax.nn.log_sigmoid(upper) + jax.nn.log_sigmoid(-lower)
+        return middle + jnp.log(-jnp.expm1(cuts[0] - cuts[1]))
+
+    def naive(w, X, y, cuts):
+        return np.log(expit(cuts[1] - X @ w) - expit(cuts[0] - X @ w)).sum()
+
+    model = jl.Likelihood(row, "ordered", {"cuts": [-1, 1]})
+    assert "above a score of 3" in jl.verify(model, value=naive).overflows[0]
+
+
 def probit_weights(z):
     return np.exp(2 * norm.logpdf(z) - log_ndtr(z) - log_ndtr(-z))
 

@@ -134,6 +134,18 @@ def test_ordered_classes_and_every_label_of_a_row():
     assert "at label = 2" in top_wrong.findings[0]
 
 
+def test_groups_of_unequal_sizes_in_any_order():
+    def gradient(w, X, y, groups):
+        members = [groups == each for each in np.unique(groups)]
+        return sum(X[rows].T @ (y[rows] - softmax(X[rows] @ w)) for rows in members)
+
+    model = jl.Likelihood(lambda z, y, mask: y @ z - jax.nn.logsumexp(z, where=mask))
+    object.__setattr__(model, "outcome", "group")
+    groups = np.resize(list("abcdefg"), 40)
+    assert jl.verify(model, (w, X, np.arange(40) < 7, groups), gradient=gradient).ok
+    assert not jl.verify(model, gradient=lambda w, X, y, groups: X.T @ (y - expit(X @ w))).ok
+
+
 def test_an_overflow_is_placed_with_the_cuts_held_in_order():
     def row(score, k, cuts):
         upper, lower = cuts[1] - score, cuts[0] - score

@@ -26,6 +26,8 @@ def as_flags(message: object) -> str:
         if value.startswith("["):
             return f"--{name} {value.replace(' ', '')!r}"
         bare = value.strip("'\"")
+        if bare.startswith("--"):  # which would otherwise be taken for a flag
+            return f"--{name}={bare}"
         return f"--{name} {bare if bare.isalnum() else value}"
 
     return _KEYWORD.sub(flag, str(message))

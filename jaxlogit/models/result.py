@@ -170,7 +170,7 @@ class Fit:
             return
         causes = {
             f"No training row tells {listing(self.aliased)} from the other terms.": self._span,
-            "The classes are separated in several ways, which disagree there.": self._limit,
+            "The classes are separated, and these rows could lie on either side.": self._limit,
         }
         warn(
             f"The training data do not determine the prediction for {count:,} of these rows, which "

@@ -145,6 +145,10 @@ def test_errors_name_the_flag_that_mends_them(capsys, frame):
     assert (result["n_rows"], result["n_dropped"]) == (99, 1)
 
 
+def test_a_value_that_looks_like_a_flag_is_joined_to_its_own():
+    assert messages.as_flags('as in na_values="--"') == "as in --na-values=--"
+
+
 def test_names_in_a_message_are_not_taken_for_keywords():
     message = "Column 'max_steps' of runs/seed=1/batch_size.csv"
     assert messages.as_flags(message) == message

@@ -69,7 +69,7 @@ def explained(path: str, options: DataOptions) -> Iterator[None]:
     except UnicodeError as error:
         raise DataError(
             f"{path} is not {options.encoding.removesuffix('-sig')} text. Give its encoding, "
-            'such as encoding="cp1252" or encoding="utf-16".'
+            'such as encoding="cp1252" or encoding="utf-16", or remove any NUL characters.'
         ) from error
     except (OSError, ValueError, LookupError, EOFError, csv.Error, zlib.error) as error:
         raise DataError(f"Cannot read {path}: {error}") from error

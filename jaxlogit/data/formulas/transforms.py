@@ -4,21 +4,12 @@ Each pair is `learn(sample, options)` and `apply(x, state)`.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jaxlogit.data.formulas.sample import Sample
-
-MAX_DEGREE = 20
-MAX_KNOTS = 1000
-
-
-def whole(name: str, value: Any, least: int, most: int) -> int:
-    if not isinstance(value, int) or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most}")
-    return value
+from jaxlogit.data.formulas.splines import MAX_DEGREE, apply_bs, apply_ns, learn_bs, learn_ns, whole
 
 
 def learn_center(sample: Sample) -> dict[str, Any]:
@@ -70,83 +61,6 @@ def apply_poly(x: np.ndarray, center: float, shifts: list, norms: list | None) -
     for k, shift in enumerate(shifts):
         basis.append(((x - center - shift) * basis[-1] - norms[k] * basis[-2]) / norms[k + 1])
     return np.stack(basis[2:], axis=1)
-
-
-def learn_bs(
-    sample: Sample,
-    df: Any = None,
-    knots: Any = None,
-    degree: Any = 3,
-    lower_bound: Any = None,
-    upper_bound: Any = None,
-) -> dict[str, Any]:
-    whole("degree", degree, 1, MAX_DEGREE)
-    if df is not None and knots is not None:
-        raise ValueError("give df or knots, not both")
-    inner = 0 if df is None else whole("df", df, degree, MAX_KNOTS) - degree
-    low, *middle, high = sample.quantiles(np.linspace(0, 1, inner + 2)).tolist()
-    middle = middle if knots is None else sorted(map(float, knots))
-    low = low if lower_bound is None else float(lower_bound)
-    high = high if upper_bound is None else float(upper_bound)
-    if not all(low <= knot < high for knot in [low, *middle]):
-        raise ValueError(f"its knots must lie from {low:g} to below {high:g}: give other knots")
-    return {"knots": [low] * (degree + 1) + middle + [high] * (degree + 1), "degree": degree}
-
-
-def apply_bs(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
-    """B-splines without the first. Past the bounds their end pieces continue, as in R."""
-    return b_splines(x, knots, degree)[:, 1:]
-
-
-def learn_ns(
-    sample: Sample,
-    df: int | None = None,
-    knots: list[float] | None = None,
-    lower_bound: float | None = None,
-    upper_bound: float | None = None,
-) -> dict[str, Any]:
-    """The knots of R's `splines::ns`: by default at quantiles of the values within the bounds."""
-    if df is not None and knots is not None:
-        raise ValueError("give df or knots, not both")
-    low, high = sample.range()
-    low = low if lower_bound is None else float(lower_bound)
-    high = high if upper_bound is None else float(upper_bound)
-    if knots is None:
-        shares = np.linspace(0, 1, whole("df", 1 if df is None else df, 1, MAX_KNOTS) + 1)
-        inner = replace(sample, bounds=(low, high)).quantiles(shares)[1:-1]
-        if (inside := inner[(low < inner) & (inner < high)]).size:  # ties can put some on a bound
-            inner = inner.clip(low + (inside[0] - low) / 8, high - (high - inside[-1]) / 8)
-        knots = inner.tolist()
-    middle = sorted(map(float, knots))
-    if not (low < high and all(low < knot < high for knot in middle)):
-        raise ValueError(f"its knots must lie between {low:g} and {high:g}: give other knots")
-    return {"knots": [low] * 4 + middle + [high] * 4}
-
-
-def apply_ns(x: np.ndarray, knots: list[float]) -> np.ndarray:
-    """Natural cubic splines: those with no curvature at the bounds, and linear past them."""
-    bounds = np.array([knots[0], knots[-1]])
-    inside = x.clip(*bounds)
-    slopes = b_splines(bounds, knots, 3, derivative=1)[(x > bounds[1]).astype(int)]
-    basis = b_splines(inside, knots, 3) + (x - inside)[:, None] * slopes
-    curvatures = b_splines(bounds, knots, 3, derivative=2)[:, 1:]
-    return basis[:, 1:] @ np.linalg.qr(curvatures.T, mode="complete").Q[:, 2:]
-
-
-def b_splines(x: np.ndarray, knots: list[float], degree: int, derivative: int = 0) -> np.ndarray:
-    """Every B-spline or its derivative at x, by the Cox-de Boor recursion on the nonzero ones."""
-    t, width = np.asarray(knots), whole("df", len(knots) - degree - 1, 2, MAX_KNOTS + 3)
-    span = np.searchsorted(t, x.clip(t[0]), "right").clip(max=width)[:, None] - 1
-    values = np.ones((len(x), 1))
-    for k in range(1, degree + 1):
-        left, right = t[span + np.arange(1 - k, 1)], t[span + np.arange(1, k + 1)]
-        down, up = (-k, k) if k > degree - derivative else (right - x[:, None], x[:, None] - left)
-        scaled, values = values / (right - left), np.zeros((len(x), k + 1))
-        values[:, :-1] = down * scaled
-        values[:, 1:] += up * scaled
-    basis = np.zeros((len(x), width))
-    np.put_along_axis(basis, span + np.arange(-degree, 1), values, axis=1)
-    return basis
 
 
 TRANSFORMS: dict[str, tuple[Callable[..., dict], Callable[..., np.ndarray]]] = {

@@ -31,7 +31,7 @@ def table_designs(
     is_skip_given: bool,
 ) -> Iterator[Design]:
     """The designs of a table's batches, with a row for each of its rows."""
-    source = Source(data, options, None if is_skip_given else recipe or Recipe.of_numbers(()))
+    source = Source(data, options, None if is_skip_given else recipe)
     roles, n_rows = Roles(options), 0
     keep = [tidy_text(name) for name in keep]
     recipe = recipe or array_recipe(terms, source, [*roles.variables, *keep])
@@ -78,7 +78,7 @@ def labelled_table(
     optional: Mapping[str, str],
 ) -> RowFields:
     """Held-out rows. `optional` names the columns of roles that they need not carry."""
-    source = Source(data, options, recipe or Recipe.of_numbers(()))
+    source = Source(data, options, recipe)
     present: dict[str, Any] = {
         role: name for role, name in optional.items() if name in respell(source.header, [name])
     }

@@ -19,9 +19,7 @@ from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe, refuse_undefined
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.tables.table import Table
-from jaxlogit.data.tables.text_rules import (
-    limit_levels,
-)
+from jaxlogit.data.tables.text_rules import limit_levels
 from jaxlogit.errors import DataError
 
 

@@ -11,13 +11,7 @@ from jaxlogit.data import labels
 from jaxlogit.data.arrays import merge_processes
 from jaxlogit.data.dataset import Learnt
 from jaxlogit.data.formulas.contrasts import full_rank_blocks
-from jaxlogit.data.outcome import (
-    MAX_CLASSES,
-    Form,
-    Tally,
-    merge,
-    refuse_continuous,
-)
+from jaxlogit.data.outcome import MAX_CLASSES, Form, Tally, merge, refuse_continuous
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.tables.factors import add_levels, learn_factors, merge_levels
@@ -29,9 +23,7 @@ from jaxlogit.data.tables.source import Source
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.tables.table import Table
 from jaxlogit.data.tables.target import learn_outcome, target_form
-from jaxlogit.data.tables.text_rules import (
-    check_text_levels,
-)
+from jaxlogit.data.tables.text_rules import check_text_levels
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 

@@ -7,21 +7,11 @@ import numpy as np
 
 from jaxlogit.data import cells, labels
 from jaxlogit.data.expressions import Factor
-from jaxlogit.data.outcome import (
-    Form,
-    Outcome,
-    Tally,
-    choose_form,
-    names_classes,
-    share_signs,
-)
+from jaxlogit.data.outcome import Form, Outcome, Tally, choose_form, names_classes, share_signs
 from jaxlogit.data.tables.factors import refuse_unlisted
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.tables.table import Table
-from jaxlogit.data.tables.text_rules import (
-    as_category,
-    check_text_levels,
-)
+from jaxlogit.data.tables.text_rules import as_category, check_text_levels
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 

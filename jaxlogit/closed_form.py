@@ -5,6 +5,8 @@ Shapes are those of `jax.grad` and `jax.hessian`, and a label outside its encodi
 No formula subtracts a probability from 1, which would lose the tail.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -83,6 +85,38 @@ def ordinal_gradient(
     is_valid = is_label.any(axis=1).all()
     in_w, in_cuts = _einsum("n,nd->d", below - above, X), in_upper[:-1] - in_lower[1:]
     return _nan_unless(is_valid, in_w), _nan_unless(is_valid, in_cuts)
+
+
+def conditional_gradient(w: ArrayLike, X: ArrayLike, y: ArrayLike, mask: ArrayLike = True) -> Array:
+    """sum_i x_i (y_i - q_i), where q_i is P(y_i = 1) given its group's sum. X is (groups, rows, d).
+
+    With B(m) the sum of e^(w.x) products over all sets of m rows, q_i is e^(w.x_i) B(m - 1) / B(m)
+    with row i left out of the numerator. y and `mask` are (groups, rows).
+    """
+    shape = jnp.shape(X)[:2]
+    w, X, y = _floats(w, jnp.reshape(X, (math.prod(shape), -1)), jnp.ravel(y))
+    mask = jnp.broadcast_to(mask, shape).ravel()
+    z, y = jnp.where(mask, _einsum("nd,d->n", X, w), -jnp.inf), jnp.where(mask, y, 0)
+
+    def residuals(z: Array, y: Array) -> Array:
+        without = jax.vmap(_log_subset_sums)(
+            jnp.where(jnp.eye(len(z), dtype=bool), -jnp.inf, z[None])
+        )
+        m = y.sum().astype(int)
+        log_odds = z + jnp.where(m > 0, without[:, m - 1], -jnp.inf) - without[:, m]
+        return jnp.where(y == 1, sigmoid(-log_odds), -sigmoid(log_odds))
+
+    residual = jax.vmap(residuals)(z.reshape(shape), y.reshape(shape)).ravel()
+    return _einsum("n,nd->d", _nan_unless((y == 0) | (y == 1), residual), X)
+
+
+def _log_subset_sums(z: Array) -> Array:
+    """log B(0), ..., log B(n), by B_j(m) = B_(j-1)(m) + e^(z_j) B_(j-1)(m - 1) (Howard, 1972)."""
+
+    def with_row(logs: Array, score: Array) -> tuple[Array, None]:
+        return logs.at[1:].set(jnp.logaddexp(logs[1:], score + logs[:-1])), None
+
+    return jax.lax.scan(with_row, jnp.full(len(z) + 1, -jnp.inf, z.dtype).at[0].set(0), z)[0]
 
 
 def _binary_hessian(w: Array, X: Array) -> Array:

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from jaxlogit.products import product
 
 _NORMAL_TAIL = -8.0
+_FREQUENCIES = 32  # of a group's characteristic function; any further ones are below e^-45
 
 
 @jax.custom_jvp
@@ -107,6 +108,37 @@ def ordinal_cuts(counts: np.ndarray) -> dict[str, np.ndarray]:
     return {"cuts": counts.__array_namespace__().log(below / above)}
 
 
+def conditional_row(scores: Array, labels: Array, mask: Array) -> Array:
+    """log P(labels | their sum) for a group of rows: those in `mask`, with labels in {0, 1}.
+
+    It is P(labels) / P(sum) for independent rows with any common intercept, which cancels (Cox,
+    1970). The intercept that makes the sum its own expectation keeps P(sum) large. So that can be
+    had to rounding error from the sum's characteristic function (Fernández and Williams, 2010),
+    in a time that is linear in the rows.
+    """
+    labels = jnp.where(mask, labels, 0).astype(scores.dtype)
+    signs, total = jnp.where(mask, 2 * labels - 1, 0), labels.sum()
+    scores = _signed(jnp.where(mask, scores, 0), 2 * labels - 1) * signs
+    z = scores + _group_intercept(jax.lax.stop_gradient(scores), signs)
+    p, q = jnp.where(mask, sigmoid(z), 0), jnp.where(mask, sigmoid(-z), 1)
+    k = jnp.arange(1, min(len(z) // 2, _FREQUENCIES) + 1, dtype=z.dtype)
+    # Sums a period apart are confounded, so it must exceed the rows, or ten standard deviations.
+    period = jnp.asarray(2 * len(k) + 1, z.dtype)
+    if len(k) < len(z) // 2:
+        period = jnp.maximum(
+            period, jnp.ceil(16 + 10 * jnp.sqrt(jax.lax.stop_gradient(p * q).sum()))
+        )
+    roots, first = _turned(k / period), _turned(-(k * total % period) / period)
+
+    def times_row(terms: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        return terms * jax.lax.complex(row[1] + row[0] * roots.real, row[0] * roots.imag), None
+
+    of_sum = (1 + 2 * jax.lax.scan(times_row, first, (p, q))[0].real.sum()) / period
+    has_both = (signs > 0).any() & (signs < 0).any()
+    of_labels = jnp.where(mask, log_sigmoid(signs * z), 0).sum()
+    return has_both.astype(z.dtype) * (of_labels - jnp.log(jnp.where(has_both, of_sum, 1)))
+
+
 def zero_one(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
     """The summed log-likelihood for labels in {0, 1}: sum_i y_i w.x_i - log(1 + e^(w.x_i))."""
     return jax.vmap(zero_one_row)(_scores(w, X), jnp.asarray(y)).sum()
@@ -129,6 +161,37 @@ def ordinal(theta: tuple[ArrayLike, ArrayLike], X: ArrayLike, y: ArrayLike) -> A
     scores = _scores(w, X)
     rows = jax.vmap(ordinal_row, (0, 0, None))
     return rows(scores, jnp.asarray(y), jnp.asarray(cuts, scores.dtype)).sum()
+
+
+def conditional(w: ArrayLike, X: ArrayLike, y: ArrayLike, mask: ArrayLike = True) -> Array:
+    """The summed log-likelihood of groups, given their sums. X is (groups, rows, d).
+
+    y and `mask` are (groups, rows). Groups of unequal size are padded with rows outside the mask.
+    """
+    y = jnp.asarray(y)
+    scores = _scores(w, jnp.reshape(X, (y.size, -1))).reshape(y.shape)
+    return jax.vmap(conditional_row)(scores, y, jnp.broadcast_to(mask, y.shape)).sum()
+
+
+def _group_intercept(scores: Array, signs: Array) -> Array:
+    """The intercept at which a group's residuals sum to zero, by bisection, to within 1 / √rows."""
+
+    def is_wide(bracket: tuple[Array, Array]) -> Array:
+        (low, high), middle = bracket, (bracket[0] + bracket[1]) / 2
+        return (high - low > len(scores) ** -0.5) & (low < middle) & (middle < high)
+
+    def halved(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        (low, high), middle = bracket, (bracket[0] + bracket[1]) / 2
+        is_low = (signs * sigmoid(-signs * (scores + middle))).sum() > 0
+        return jnp.where(is_low, middle, low), jnp.where(is_low, high, middle)
+
+    reach = math.log(len(scores))
+    low, high = jax.lax.while_loop(is_wide, halved, (-scores.max() - reach, reach - scores.min()))
+    return (low + high) / 2
+
+
+def _turned(turns: Array) -> Array:
+    return jax.lax.complex(jnp.cos(2 * math.pi * turns), jnp.sin(2 * math.pi * turns))
 
 
 def _scores(w: ArrayLike, X: ArrayLike) -> Array:

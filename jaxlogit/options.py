@@ -11,7 +11,15 @@ from typing import Any, Literal, TypeVar
 from jaxlogit.errors import suggest
 
 SOLVERS = ("auto", "newton", "lbfgs", "gradient")
-LIKELIHOODS = ("zero_one", "plus_minus", "multinomial", "probit", "cloglog", "ordinal")
+LIKELIHOODS = (
+    "zero_one",
+    "plus_minus",
+    "multinomial",
+    "probit",
+    "cloglog",
+    "ordinal",
+    "conditional",
+)
 
 # Keywords of other libraries or of later steps, and what to do in their place.
 INSTEAD = {
@@ -26,6 +34,7 @@ INSTEAD = {
     "random_state": "Use seed.",
     "family link": 'Use likelihood, such as likelihood="probit".',
     "formula": 'The formula is the second argument: jl.fit(data, "y ~ x").',
+    "strata": 'Use groups, with likelihood="conditional".',
     "subset": "Select the rows before the fit.",
     "sep delimiter": "The separator is found from the file.",
     "skiprows": "Use skip.",
@@ -37,7 +46,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class DataOptions:
-    """How data become rows. The first four take an array or a column name.
+    """How data become rows. The first five take an array or a column name.
 
     `trials` may also be one number. With `header=None` a file's first row holds the names, unless
     it looks like data, which is an error. So is NA among a file's text, with `na_values=None`.
@@ -47,6 +56,7 @@ class DataOptions:
     weights: Any = None
     trials: Any = None
     offset: Any = None
+    groups: Any = None
     class_weight: Literal["balanced"] | Mapping[Any, float] | None = None
     intercept: bool = True
     positive: Any = None

@@ -81,6 +81,9 @@ def _check(flags: Flags, job: Cluster) -> None:
             raise ValueError(f"{flag} needs held-out rows. Name their file with --evaluate.")
     if flags.proportional_odds and flags.likelihood != "ordinal":
         raise ValueError("--proportional-odds needs --likelihood ordinal.")
+    for flag in flags.among("margins", "evaluate"):
+        if flags.groups is not None:
+            raise ValueError(f"{flag} does not apply to a model of groups. Leave it out.")
     for flag, path in flags.among(*_PLOTS).items():
         if path.suffix.lower() not in _PICTURES:
             raise ValueError(f"{flag} {path} must end in one of {', '.join(_PICTURES)}.")

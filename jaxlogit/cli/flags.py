@@ -86,6 +86,7 @@ def _fit(command: Parser) -> None:
     about = "Attempts, of which the target is the number or the share of successes."
     add("--trials COLUMN|N", about, type=count_or_name)
     add("--offset COLUMN", "Added to the score.")
+    add("--groups COLUMN", "Matched sets or choices, for --likelihood conditional.")
     about = "balanced, or weights such as yes=5. They weight the fit, and no evaluation."
     add("--class-weight LABEL=X", about, nargs="+", action="extend")
     add("--intercept", "Whether to fit an intercept. By default there is one.", **ON_OFF)
@@ -102,7 +103,7 @@ def _fit(command: Parser) -> None:
     add("--penalty-factor X|NAME=X", about, type=number_or_pair, nargs="+", action="extend")
     add("--standardize", "Whether the penalty ignores units. By default it does.", **ON_OFF)
     add("--firth", "Use Firth's bias reduction, which is finite under separation.", **SWITCH)
-    add("--likelihood NAME", "Such as ordinal, probit or cloglog. By default logistic.")
+    add("--likelihood NAME", "ordinal, conditional, probit or cloglog. By default logistic.")
 
     add = command.section("solver")
     add("--solver NAME", "auto (the default), newton, lbfgs or gradient.")
@@ -153,7 +154,7 @@ def _fit(command: Parser) -> None:
 
 def _predict(command: Parser) -> None:
     """Write a CSV row for each row of data: the probability of each class, and the label."""
-    command.epilog = "--offset, --missing and the flags for CSV files default to those of the fit."
+    command.epilog = "--offset, --groups, --missing and the CSV flags default to the fit's."
     add = command.section("input and output")
     add("model MODEL", "A file from jaxlogit fit --save.", type=Path)
     add("data DATA", f"{FILES} Columns are matched by name.")
@@ -165,6 +166,7 @@ def _predict(command: Parser) -> None:
     about = "With missing, a row with a level that the fit never saw gets empty cells."
     add("--unseen", about, choices=("error", "missing"), default="error")
     add("--offset COLUMN", "Added to the score.")
+    add("--groups COLUMN", "Within which a conditional model gives each row its share.")
     add("--missing", "With drop, an incomplete row gets empty cells.", **MISSING)
     _reading(command)
 

@@ -35,6 +35,7 @@ def predict(
     threshold: float | None,
     out: Path | None,
     keep: list[str] | None,
+    groups: str | None,
     **flags: Any,
 ) -> int:
     keep = list(dict.fromkeys(keep or ()))
@@ -43,7 +44,14 @@ def predict(
         fitted = fitted if threshold is None else fitted.with_threshold(threshold)
         check_outputs({"--out": out} if out else {}, [model, *expand(data)])
         encoding = replace(fitted.encoding, **given(missing=flags.pop("missing")))
-        designs = encoding.designs(data, keep=keep, memory_limit=_MEMORY, **given(**flags))
+        reading = given(keep=keep, memory_limit=_MEMORY, **flags)
+        designs: Iterable[Design]
+        if fitted.family.model.is_grouped:
+            designs = [encoding.in_groups(data, groups, **reading)]
+        elif groups is not None:
+            raise ValueError("The model was fitted without groups. Leave out --groups.")
+        else:
+            designs = encoding.designs(data, **reading)
         if out is None:
             _write(fitted, designs, keep, sys.stdout)
         else:

@@ -5,7 +5,7 @@ likelihood's own parameters act like scores that have only an intercept, as in Y
 generalised linear models, and so add a border to the Hessian.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -50,6 +50,14 @@ class SymmetricBlocks(NamedTuple):
         return xp.concatenate([top, border], axis=-2)
 
 
+class Groups(Protocol):
+    """What a Block of groups adds, since its Hessian is not a sum over single rows."""
+
+    def hessian(self, model: RowModel, scores: Array, params: Array) -> SymmetricBlocks: ...
+
+    def outer_products(self, slopes: Array) -> SymmetricBlocks: ...
+
+
 class PassSums(NamedTuple):
     """Weighted sums over rows. The loss is minus the log-likelihood."""
 
@@ -68,7 +76,11 @@ def derivatives(
     """Return a block's loss and derivatives at theta."""
     loss, first, second = terms_at(block, model, layout, request, theta)
     hessian: SymmetricBlocks | Array | None = None
-    if second is not None and request.hessian == "full":
+    if request.hessian == "full" and model.is_grouped:
+        groups = cast(Groups, block.on_columns(np.arange(layout.width)))
+        linear = scores(block, layout.coefficients(theta))
+        hessian = groups.hessian(model, linear, layout.params(theta))
+    elif second is not None and request.hessian == "full":
         hessian = SymmetricBlocks.of(block, layout, second, request.single)
     elif second is not None:
         own = second[(np.arange(layout.n_scores),) * 2]
@@ -88,8 +100,10 @@ def derivatives(
 def gradient_products(
     block: Block, model: RowModel, layout: Layout, theta: Array
 ) -> SymmetricBlocks:
-    """Return the summed outer products of the rows' weighted gradients."""
+    """Return the summed outer products of the weighted gradients of the rows, or of the groups."""
     slopes = terms_at(block, model, layout, GRADIENT_ALONE, theta).gradient
+    if model.is_grouped:
+        return cast(Groups, block).outer_products(slopes)
     return SymmetricBlocks.of(block, layout, slopes[:, None] * slopes)
 
 

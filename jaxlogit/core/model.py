@@ -29,7 +29,8 @@ class Likelihood:
     outcome
         What `row` is given. "binary": one score, and a label of 0 or 1. "plus_minus": one score,
         and -1 or +1. "classes": K scores, and the class's index. "ordered": one score without an
-        intercept, and the class's index.
+        intercept, and the class's index. "group": the scores of a group of rows, their labels of 0
+        or 1, and a mask that is false for padding; the fit then needs `groups`.
     params
         Starting values of the model's own parameters, each a number or a vector; or a function
         from the class counts to such a mapping. They are estimated, unconstrained and unpenalised.
@@ -53,17 +54,17 @@ class Likelihood:
         if not callable(self.row):
             raise ValueError(f"row must be a function of a score and a label, not {self.row!r}.")
         check_choice("outcome", self.outcome, get_args(Outcome))
-        if self.outcome == "group":
-            raise ValueError('outcome="group" is not supported: each row must stand alone.')
         if self.hyper is not None:
             object.__setattr__(self, "hyper", _checked("hyper", self.hyper, most_axes=0))
         if self.params is not None and not callable(self.params):
             object.__setattr__(self, "params", self._checked_params(self.params))
 
-    def __call__(self, score: ArrayLike, label: ArrayLike, **params: ArrayLike) -> jax.Array:
-        """Evaluate one row. `params` and `hyper` default to the values given here."""
+    def __call__(
+        self, score: ArrayLike, label: ArrayLike, *mask: ArrayLike, **params: ArrayLike
+    ) -> jax.Array:
+        """Evaluate one row, or group. `params` and `hyper` default to the values given here."""
         starts = {} if self.params is None or callable(self.params) else self.params
-        return self.row(score, label, **{**starts, **(self.hyper or {}), **params})
+        return self.row(score, label, *mask, **{**starts, **(self.hyper or {}), **params})
 
     @classmethod
     def of(cls, choice: "Likelihood | RowFunction | str") -> "Likelihood":
@@ -116,6 +117,7 @@ BUILT_IN = {
     "probit": Likelihood(likelihoods.probit_row),
     "cloglog": Likelihood(likelihoods.cloglog_row),
     "ordinal": Likelihood(likelihoods.ordinal_row, "ordered", likelihoods.ordinal_cuts),
+    "conditional": Likelihood(likelihoods.conditional_row, "group"),
 }
 
 

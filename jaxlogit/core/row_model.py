@@ -12,6 +12,9 @@ from jaxlogit.core.arrays import Array, jnp, namespace
 from jaxlogit.core.model import BUILT_IN, Likelihood, Outcome, Values
 from jaxlogit.core.tracing import Traced, jit
 
+PADDING = -1  # the label of a row that only fills up its group
+SMALL_GROUP = 8  # rows: the size at which every group function is traced
+
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Signature:
     params: tuple[tuple[str, tuple[int, ...]], ...] = ()  # each name with its shape
     hyper: tuple[str, ...] = ()
     shares: bool = False  # a label is the share of successes among a row's trials
+    group_sizes: tuple[int, ...] = ()  # that a fit's groups are padded to, in rising order
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +42,8 @@ class RowModel:
     signature: Signature
     hyper: tuple[Array, ...]
 
+    is_grouped = False
+
     @classmethod
     def of(
         cls,
@@ -46,17 +52,20 @@ class RowModel:
         params: Values,
         dtype: DTypeLike = np.float64,
         shares: bool = False,
+        group_sizes: tuple[int, ...] = (),
     ) -> "RowModel":
         """Trace the row function as it is now. `params` gives the parameters' shapes."""
         hyper = likelihood.hyper or {}
         shapes = tuple((name, np.shape(value)) for name, value in params.items())
-        signature = Signature(likelihood.outcome, n_classes, shapes, tuple(hyper), shares)
+        signature = Signature(
+            likelihood.outcome, n_classes, shapes, tuple(hyper), shares, group_sizes
+        )
         if likelihood in BUILT_IN.values():
             return _built_in(
                 likelihood, signature, np.dtype(dtype), jax.config.read("jax_enable_x64")
             )
         values = tuple(namespace(value).asarray(value, dtype) for value in hyper.values())
-        return cls(_trace(likelihood, signature, dtype), signature, values)
+        return _traced_model(likelihood, signature, dtype, values)
 
     def __call__(self, inputs: Array, label: Array) -> Array:
         if not self.signature.shares:
@@ -124,6 +133,32 @@ class RowModel:
         return self.n_scores > 1 and _is_shift_invariant(self, params)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class GroupModel(RowModel):
+    """The log-likelihood of one group, whose inputs are its rows' scores and the parameters.
+
+    A trace has one shape. `function` is that for SMALL_GROUP rows, and `functions` are those for
+    the signature's `group_sizes`.
+    """
+
+    functions: tuple[Traced, ...]
+
+    is_grouped = True
+
+    def __call__(self, inputs: Array, label: Array) -> Array:
+        raise ValueError(
+            "This likelihood takes whole groups, which only fit, path and cross_validate form. "
+            'There, solver="gradient" needs a learning_rate.'
+        )
+
+    def of_size(self, size: int) -> RowModel:
+        """Return the function of a group's inputs and its labels, of which PADDING ends them."""
+        traces = dict(zip(self.signature.group_sizes, self.functions, strict=True))
+        function = self.function if size == SMALL_GROUP else traces[size]
+        return RowModel(function, replace(self.signature, group_sizes=(size,)), self.hyper)
+
+
 def _n_scores(signature: Signature) -> int:
     return signature.n_classes if signature.outcome == "classes" else 1
 
@@ -143,17 +178,31 @@ def _named(signature: Signature, flat: Array) -> dict[str, Array]:
 @lru_cache(maxsize=64)
 def _built_in(likelihood: Likelihood, signature: Signature, dtype: np.dtype, x64: bool) -> RowModel:
     """A built-in function cannot change, so it is traced once for each setting of JAX."""
-    return RowModel(_trace(likelihood, signature, dtype), signature, ())
+    return _traced_model(likelihood, signature, dtype, ())
 
 
-def _trace(likelihood: Likelihood, signature: Signature, dtype: DTypeLike) -> Traced:
-    n_scores, outcome = _n_scores(signature), signature.outcome
+def _traced_model(
+    likelihood: Likelihood, signature: Signature, dtype: DTypeLike, hyper: tuple[Array, ...]
+) -> RowModel:
+    if signature.outcome != "group":
+        return RowModel(
+            _trace(likelihood, signature, dtype, _n_scores(signature)), signature, hyper
+        )
+    sizes = signature.group_sizes
+    traces = {size: _trace(likelihood, signature, dtype, size) for size in {SMALL_GROUP, *sizes}}
+    return GroupModel(traces[SMALL_GROUP], signature, hyper, tuple(traces[size] for size in sizes))
+
+
+def _trace(likelihood: Likelihood, signature: Signature, dtype: DTypeLike, n_scores: int) -> Traced:
+    outcome = signature.outcome
 
     def row(inputs: Array, label: Array, *hyper: Array) -> jax.Array:
         keywords = _named(signature, inputs[n_scores:])
         keywords |= dict(zip(signature.hyper, hyper, strict=True))
-        scores = inputs[:n_scores] if outcome == "classes" else inputs[0]
-        if outcome in ("binary", "plus_minus") or likelihood in BUILT_IN.values():
+        scores = inputs[:n_scores] if outcome in ("classes", "group") else inputs[0]
+        if outcome == "group":
+            value = likelihood.row(scores, jnp.maximum(label, 0), label != PADDING, **keywords)
+        elif outcome in ("binary", "plus_minus") or likelihood in BUILT_IN.values():
             value = likelihood.row(
                 scores, 2 * label - 1 if outcome == "plus_minus" else label, **keywords
             )
@@ -168,13 +217,15 @@ def _trace(likelihood: Likelihood, signature: Signature, dtype: DTypeLike) -> Tr
 
     number = jax.ShapeDtypeStruct((), dtype)
     inputs = jax.ShapeDtypeStruct((n_scores + _n_params(signature),), dtype)
+    labels = jax.ShapeDtypeStruct((n_scores,), dtype) if outcome == "group" else number
     try:
-        return Traced.of(row, inputs, number, *[number] * len(signature.hyper))
+        return Traced.of(row, inputs, labels, *[number] * len(signature.hyper))
     except (TypeError, ValueError, IndexError) as error:
-        scores = f"{n_scores} scores" if outcome == "classes" else "one score"
+        scores = f"{n_scores} scores" if outcome in ("classes", "group") else "one score"
+        given = "scores, labels, mask" if outcome == "group" else "score, label"
         keywords = "".join(f", {name}=" for name in (*dict(signature.params), *signature.hyper))
         raise ValueError(
-            f"The likelihood {likelihood.name!r} cannot be traced as row(score, label{keywords}) "
+            f"The likelihood {likelihood.name!r} cannot be traced as row({given}{keywords}) "
             f"with {scores} (outcome={outcome!r}): {str(error).splitlines()[0]}"
         ) from error
 

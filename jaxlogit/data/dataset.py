@@ -64,6 +64,8 @@ class Dataset:
     plain_y: Any = None  # under `class_weight`, `y` and `weights` without it
     plain_weights: Any = None
     order: Order | None = None  # how the target declared the order of three or more classes
+    groups: Any = None  # each row's label, as `groups` gave it
+    grouping: "Grouping | None" = None  # once the rows are arranged by those labels
 
     def without_class_weight(self) -> "Dataset":
         """The same rows as an evaluation weights them."""
@@ -71,6 +73,22 @@ class Dataset:
             return self
         plain = {"y": self.plain_y, "weights": self.plain_weights}
         return replace(self, **plain, plain_y=None, plain_weights=None)
+
+
+class Grouping(NamedTuple):
+    """How rows that lie group by group were taken from those that were given."""
+
+    given: Dataset
+    rows: np.ndarray  # their indices there
+    starts: np.ndarray  # each group's first row
+    n_left_out: int  # groups
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts, append=len(self.rows))
+
+    def is_like(self, other: "Grouping") -> bool:
+        return np.array_equal(self.rows, other.rows) and np.array_equal(self.starts, other.starts)
 
 
 @dataclass(frozen=True)
@@ -82,6 +100,7 @@ class Design:
     complete: np.ndarray | None = None
     n_unseen: int = 0  # how many rows are incomplete for a level that the fit never saw
     kept: "pd.DataFrame | None" = None  # the input's columns that were asked for
+    groups: np.ndarray | None = None  # each row's label, for a model of groups
 
     @classmethod
     def joined(cls, designs: list["Design"]) -> "Design":
@@ -95,8 +114,10 @@ class Design:
         )
 
 
-def row_column(dataset: Dataset, value: Any, name: str) -> np.ndarray:
+def row_column(dataset: Dataset, value: Any, name: str, may_lack: bool = False) -> np.ndarray:
     """An array or a column name, such as `cluster`, as one value for each of the Dataset's rows."""
+    if dataset.grouping is not None:
+        return row_column(dataset.grouping.given, value, name)[dataset.grouping.rows]
     if dataset.streamed:
         raise DataError(
             f"{name} needs the rows in memory, and these are streamed. Raise memory_limit."
@@ -108,7 +129,7 @@ def row_column(dataset: Dataset, value: Any, name: str) -> np.ndarray:
             refuse_other_order(dataset.index.to_series(), {name: value})
         values = as_vector(value, name, len(dataset.y) + dataset.n_dropped)
         values = values if dataset.kept is None else values[dataset.kept]
-    if (missing := missing_labels(values)).any():
+    if not may_lack and (missing := missing_labels(values)).any():
         rows = np.arange(len(values)) if dataset.kept is None else np.flatnonzero(dataset.kept)
         row = int(rows[missing.argmax()])
         raise RowError(f"{name} has a missing value", row, "Fill it in, or remove that row.")

@@ -1,13 +1,13 @@
 """What a fit learnt about its input, so that new rows are coded the same way."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from jaxlogit.data import arrays, labels
-from jaxlogit.data.checks import ROW_COLUMNS, one_number, refuse_other_order
+from jaxlogit.data.checks import ROW_COLUMNS, as_vector, one_number, refuse_cell, refuse_other_order
 from jaxlogit.data.dataset import Dataset, Design, Learnt
 from jaxlogit.data.outcome import ALL_ZERO, Form, Outcome
 from jaxlogit.errors import DataError
@@ -21,7 +21,7 @@ NEEDS_OFFSET = "The model was fitted with an offset. Pass offset= for these rows
 class Encoding:
     """The terms and classes of a model, and how to make them from data. It holds no rows.
 
-    `counts`, `weights`, `trials` and `offset` are column names, where they were given as such.
+    `counts`, `weights`, `trials`, `offset` and `groups` are column names, if given as such.
     """
 
     terms: tuple[str, ...]
@@ -43,6 +43,7 @@ class Encoding:
     has_shares: bool = False  # whether the target held shares, of trials or as soft labels
     class_weights: tuple[float, ...] | None = None  # in the order of `classes`
     has_weights: bool = False  # other than `class_weights`
+    groups: str | None = None
 
     @classmethod
     def of(cls, learnt: Learnt, options: DataOptions) -> "Encoding":
@@ -59,6 +60,7 @@ class Encoding:
             missing=options.missing,
             has_offset=options.offset is not None,
             has_weights=options.weights is not None,
+            groups=options.groups if isinstance(options.groups, str) else None,
             has_trials=outcome.form != "labels",
             reading=reading_of(options),
             recipe=learnt.recipe,
@@ -128,6 +130,30 @@ class Encoding:
         return table_designs(
             data, self.recipe, self.terms, options, keep, unseen == "missing", "skip" in reading
         )
+
+    def in_groups(self, data: Any, groups: Any, *, keep: Sequence[str] = (), **more: Any) -> Design:
+        """All `designs` as one, with the labels of `groups`: by default, the fit's column."""
+        if groups is None and (self.groups is None or not arrays.is_table(data)):
+            raise DataError("The model was fitted with groups. Pass groups= for these rows.")
+        groups = self.groups if groups is None else groups
+        if isinstance(groups, str) and arrays.is_table(data):
+            from jaxlogit.data.tables.apply import with_group_column
+
+            designs = self.designs(data, keep=[groups, *keep], **more)
+            design = with_group_column(list(designs), self._options())
+        else:
+            refuse_other_order(data, {"groups": groups})
+            design = self.design(data, **more)
+            design = replace(design, groups=as_vector(groups, "groups", design.X.shape[0]))
+        assert design.groups is not None
+        is_complete = (
+            np.ones(len(design.groups), bool) if design.complete is None else design.complete
+        )
+        if not (missing := labels.missing_labels(design.groups) & is_complete).any():
+            return design
+        if self.missing != "drop":
+            refuse_cell("groups", missing.argmax())
+        return replace(design, complete=is_complete & ~missing)
 
     def labelled(self, data: Any, target: Any = None, **row_columns: Any) -> Dataset:
         """Held-out rows with their labels, in memory, and never weighted by class.

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxlogit.data.arrays import NamedMatrix, as_matrix, is_table, learn_arrays
 from jaxlogit.data.checks import ROW_COLUMNS, refuse_other_order
-from jaxlogit.data.dataset import Dataset, Learnt
+from jaxlogit.data.dataset import Dataset, Learnt, row_column
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.files.memory import memory_limit
 from jaxlogit.data.labels import Order, kind_of_order
@@ -36,6 +36,10 @@ def load(
         raise ValueError(
             "Only fit takes distributed=True. This operation needs all the rows in one process."
         )
+    if options.groups is not None:
+        if options.distributed:
+            raise ValueError("groups needs all the rows in one process. Leave out distributed.")
+        stream = False
     if options.memory_limit is not None:
         memory_limit(options.memory_limit)  # a mistyped limit is refused whatever the input
     no_files = isinstance(data, list | tuple) and not data and isinstance(target, str)
@@ -57,6 +61,9 @@ def load(
             dataset = Dataset(
                 encoding=encoding, index=next(indexed, None), order=order, **learnt.rows
             )
+            if options.groups is not None:
+                labels = row_column(dataset, options.groups, "groups", options.missing == "drop")
+                dataset = replace(dataset, groups=labels)
             if gather is not None:
                 dataset = replace(dataset, n_dropped=sum(peers.share(dataset.n_dropped)))
         yield dataset

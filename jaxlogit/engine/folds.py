@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 
 from jaxlogit.core.row_derivatives import GRADIENT
-from jaxlogit.data.dataset import Dataset, row_column
+from jaxlogit.data.dataset import Dataset
 from jaxlogit.engine import tuning
+from jaxlogit.engine.grouping import group_values
 from jaxlogit.engine.predict import scores_of
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.sources.compiled_row import row_terms
@@ -32,11 +33,14 @@ def held_out(dataset: Dataset, folds: object, seed: int) -> Iterator[tuple[Hasha
     if isinstance(folds, str) or not (np.isscalar(folds) or folds is None):
         if isinstance(folds, str):
             check_folds_are_no_term(dataset, folds)
-        return _labelled(counts, row_column(dataset, folds, "folds"))
+        return _labelled(counts, group_values(dataset, folds, "folds"))
     check_number("folds", folds, least=2, most=MOST_FOLDS, whole=True)
-    if (n_folds := int(folds)) > counts.sum():  # type: ignore[arg-type]
-        raise DataError(f"There are {counts.sum():g} rows, too few for {n_folds} folds.")
-    rng = np.random.default_rng(seed)
+    grouping, rng = dataset.grouping, np.random.default_rng(seed)
+    count, units = (counts.sum(), "rows") if grouping is None else (len(grouping.starts), "groups")
+    if (n_folds := int(folds)) > count:  # type: ignore[arg-type]
+        raise DataError(f"There are {count:g} {units}, too few for {n_folds} folds.")
+    if grouping is not None:
+        return _labelled(counts, (rng.permutation(count) % n_folds).repeat(grouping.sizes))
     if counts.sum() > len(counts) + _MOST_COPIES:
         return enumerate(_drawn(counts, n_folds, rng))
     return enumerate(
@@ -90,6 +94,9 @@ def scoring_weights(dataset: Dataset, copies: np.ndarray) -> np.ndarray:
 
 def mean_losses(problem: Problem, weight: np.ndarray, thetas: np.ndarray) -> np.ndarray:
     """Return the mean loss of each theta, in the data's units, under `scoring_weights`."""
+    if problem.dataset.grouping is not None:
+        objective = problem.objective().with_rows(problem.source.reweighted(weight))
+        return objective.evaluate(problem.source.frame.from_data(problem.layout, thetas)).loss
     layout, y, offset = (
         problem.layout,
         problem.dataset.without_class_weight().y,

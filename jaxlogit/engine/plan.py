@@ -50,6 +50,7 @@ def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions 
     n, size, solver = source.n_rows, layout.size, options.solver
     is_tall = n * source.n_columns >= tuning.TALL_CELLS and source.n_columns < tuning.TALL_COLUMNS
     compiles_pass = is_tall and not source.single
+    most_stride = min(tuning.STRIDE, source.n_units // tuning.SAMPLE_GROUPS)
     is_plain = objective.prior is None and not layout.n_params
     if solver == "auto" and options.trace:  # then the steps matter, and are those of `solve`
         solver = (
@@ -57,7 +58,7 @@ def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions 
         )
 
     if objective.penalty.lasso is not None:
-        stride = min(n // max(tuning.AMPLE_ROWS * size, 4 * tuning.SAMPLE_ROWS), tuning.STRIDE)
+        stride = min(n // max(tuning.AMPLE_ROWS * size, 4 * tuning.SAMPLE_ROWS), most_stride)
         is_free = solver == "auto" and options.max_steps is None and options.stop_early
         if is_free and is_plain and (stride > 1 or size > tuning.ALL_COLUMNS):
             return Plan(
@@ -84,7 +85,7 @@ def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions 
     )
     least = max(tuning.SAMPLE_ROWS, tuning.HESSIAN_ROWS * (size if is_full else layout.width))
     # A sample would give a prior too much weight.
-    stride = max(min(tuning.STRIDE, n // least), 1) if objective.prior is None else 1
+    stride = max(min(most_stride, n // least), 1) if objective.prior is None else 1
     starts = stride > 1 and (not is_full or is_ample(objective, stride))
     return Plan("preconditioned", is_concave, hessian, stride, starts, compiles_pass)
 

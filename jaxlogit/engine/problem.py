@@ -13,6 +13,7 @@ from jaxlogit.core.objective import Objective
 from jaxlogit.core.penalty import Penalty
 from jaxlogit.core.prior import TracedPrior
 from jaxlogit.core.row_derivatives import GRADIENT
+from jaxlogit.core.rows import Block
 from jaxlogit.data.checks import ROW_COLUMNS, is_sparse, refuse_non_finite
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.data.labels import as_list, preview
@@ -20,10 +21,12 @@ from jaxlogit.data.peers import Peers
 from jaxlogit.data.penalty_factors import penalty_factors
 from jaxlogit.data.shards import is_on_devices
 from jaxlogit.engine.family import Family
+from jaxlogit.engine.grouping import in_groups, padded_sizes
 from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.engine.sources.cluster import ClusterSource
 from jaxlogit.engine.sources.devices import DeviceSource, devices_for
 from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.groups import GroupBlock, GroupSource
 from jaxlogit.engine.sources.source import RowValues, Source
 from jaxlogit.errors import DataError, warn
 from jaxlogit.options import ModelOptions
@@ -75,6 +78,13 @@ class Problem:
                 lambda likelihood: likelihood.starting_params(count),
             )
         )
+        if dataset.grouping is None and (family.model.is_grouped or dataset.groups is not None):
+            dataset = in_groups(dataset, family)
+            assert dataset.grouping is not None
+            family = family.for_groups(padded_sizes(dataset.grouping.sizes))
+            source = _source(
+                dataset, partial(_row_values, dataset, _mean_sampling_weight(dataset, peers))
+            )
         model, has_cuts = family.model, family.properties.has_cuts
         if model.signature.outcome == "ordered" and not like:
             _require_order(dataset)
@@ -190,6 +200,8 @@ class Problem:
                 f"The values of {terms[is_extreme[1:].argmax()]!r} differ by over 1e151 or by "
                 "under 1e-151, so their squares do not fit in float64. Rescale that column."
             )
+        if self.family.properties.is_conditional:  # which sees no difference between groups
+            sums, centre = self.source.sum(_within_groups), 0 * centre
         found = Moments.of_sums(sums)
         self._moments.append(found._replace(mean=found.mean + np.append(0, centre)))
 
@@ -244,7 +256,16 @@ def class_sizes(source: Source, n_classes: int) -> np.ndarray:
 
 
 def _has_intercept(dataset: Dataset, family: Family) -> bool:
-    return dataset.encoding.intercept and family.model.signature.outcome != "ordered"
+    has_no_level = family.model.signature.outcome == "ordered" or family.properties.is_conditional
+    return dataset.encoding.intercept and not has_no_level
+
+
+def _within_groups(block: Block) -> np.ndarray:
+    """Return `Moments.sums` of the columns' deviations from their groups' means."""
+    assert isinstance(block, GroupBlock)
+    design = block.design - (block.totals(block.design.T) / block.sizes.repeat(block.sizes)).T
+    design[:, 0] = 1
+    return Moments.sums(replace(block, design=design))
 
 
 def _require_order(dataset: Dataset) -> None:
@@ -267,6 +288,10 @@ def _require_order(dataset: Dataset) -> None:
 
 def _source(dataset: Dataset, values: Callable[[int, int], RowValues]) -> Source:
     X, frame = dataset.X, Frame(np.zeros(dataset.X.shape[1]))
+    if (grouping := dataset.grouping) is not None:
+        return GroupSource(
+            X, values, frame, starts=grouping.starts, given_dtype=grouping.given.X.dtype
+        )
     if is_sparse(X):
         from jaxlogit.engine.sources.sparse import SparseSource
 

@@ -24,6 +24,12 @@ HESSIAN_CELLS = 2**24  # in any Hessian; past this, only its diagonal is taken
 COSTLY_HESSIAN = 100  # passes; a ridge fit then tries the diagonal first
 SHORT_HISTORY = 20_000  # coefficients, past which 30 L-BFGS pairs cost more than a pass
 
+# Groups: "conditional".
+GROUP_CELLS = 2**12  # scores in one call of a compiled group function
+GROUP_WIDTH = 4  # a row's share of that function's work, in the inputs of a single row's
+PADDING_CELLS = 2**15  # that take about as long, over a fit, as compiling for one more size
+SAMPLE_GROUPS = 32  # at least
+
 # The lasso and paths: "tall-path", "wide-path" and "lasso-cv".
 ALL_COLUMNS = 256  # coefficients; up to here, choosing among them saves nothing
 ACTIVE_COEFFICIENTS = 2048  # in a lasso's Hessian; half as many with a ridge, which helps L-BFGS

@@ -131,19 +131,23 @@ class _Sampler:
         dataset = estimate.problem.dataset
         self.weight = estimate.source.values(0, len(dataset.y)).weight
         self.clusters = None if cluster is None else cluster_codes(estimate, cluster)
+        self.units = "rows" if cluster is None else "clusters"
+        if cluster is None and dataset.grouping is not None:
+            sizes = dataset.grouping.sizes
+            self.clusters, self.units = np.arange(len(sizes)).repeat(sizes), "groups"
         self.sizes = np.ones(len(dataset.y) if self.clusters is None else self.clusters.max() + 1)
         if self.clusters is None and self.weight is not None:
             self.sizes = rows.copies(dataset, self.weight)
             self.weight = self.weight / np.where(self.sizes > 0, self.sizes, 1)
         self.count = round(self.sizes.sum())
         if self.count < 2:
-            raise ValueError("A bootstrap needs at least two rows, or two clusters.")
+            raise ValueError(f"A bootstrap needs at least two {self.units}.")
         self.owners = None
         if self.count <= _MOST_MEAN_COUNT * len(self.sizes) and not (self.sizes % 1).any():
             self.owners = np.repeat(np.arange(len(self.sizes)), self.sizes.astype(int))
 
     def __str__(self) -> str:
-        return f"{self.count:,} {'rows' if self.clusters is None else 'clusters'}"
+        return f"{self.count:,} {self.units}"
 
     def draw(self, generator: np.random.Generator, members: int) -> np.ndarray:
         times = np.empty((members, len(self.sizes)))

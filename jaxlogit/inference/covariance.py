@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxlogit.core.derivatives import gradient_products, terms_at
 from jaxlogit.core.row_derivatives import GRADIENT_ALONE, Request, RowTerms
-from jaxlogit.data.dataset import row_column
 from jaxlogit.data.labels import factorize
 from jaxlogit.engine.estimate import Estimate
+from jaxlogit.engine.grouping import group_values
 from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.engine.sources.source import RowValues
 from jaxlogit.inference import rows
@@ -55,11 +55,19 @@ class Errors(NamedTuple):
             name = "model-based" if kind == "model" else kind.upper()
             if kind == "model" and estimate.problem.prior is not None:
                 return cls(covariance, "Laplace approximation to the posterior", [])
-            return cls(covariance, f"{name} errors", [])
+            if kind == "model" or not estimate.objective.model.is_grouped:
+                return cls(covariance, f"{name} errors", [])
+            return cls(
+                covariance, f"{name} errors, by group", _if_few(estimate.source.n_units, "groups")
+            )
         count = clusters.max() + 1
         name = f"cluster-robust errors ({kind.upper()}, {count:,} clusters)"
-        few = f"With only {count} clusters, these errors and p-values can be far too small."
-        return cls(covariance, name, [few] if count < _FEW_CLUSTERS else [])
+        return cls(covariance, name, _if_few(count, "clusters"))
+
+
+def _if_few(count: int, units: str) -> list[str]:
+    few = f"With only {count} {units}, these errors and p-values can be far too small."
+    return [few] if count < _FEW_CLUSTERS else []
 
 
 def kind_of(estimate: Estimate, cov: str | None, cluster: Any) -> str:
@@ -68,6 +76,8 @@ def kind_of(estimate: Estimate, cov: str | None, cluster: Any) -> str:
         return "hc0" if cluster is not None or why_no_likelihood(estimate.problem) else "model"
     cov = cov.lower() if isinstance(cov, str) else cov
     check_choice("cov", cov, _KINDS)
+    if estimate.objective.model.is_grouped and cov in _LEVERAGE_POWERS:
+        raise ValueError(f'With groups, cov must be "model", "hc0" or "hc1", not {cov!r}.')
     if cluster is not None and cov not in ("hc0", "hc1"):
         raise ValueError(f'With cluster, cov must be "hc0" (the default) or "hc1", not {cov!r}.')
     return cov
@@ -77,7 +87,7 @@ def cluster_codes(estimate: Estimate, cluster: Any) -> np.ndarray:
     """0 to G - 1 for each row, over the clusters that have weight; -1 for a row without any."""
     if isinstance(cluster, list | tuple) and len(cluster) == 2 < len(estimate.problem.dataset.y):
         raise ValueError("cluster is one column's name or one array. Two-way errors are not given.")
-    values = row_column(estimate.problem.dataset, cluster, "cluster")
+    values = group_values(estimate.problem.dataset, cluster, "cluster")
     weight = estimate.source.values(0, len(values)).weight
     used = slice(None) if weight is None else weight > 0
     codes = np.full(len(values), -1)
@@ -97,6 +107,8 @@ def _covariance(estimate: Estimate, kind: str, clusters: np.ndarray | None) -> n
         meat = _cluster_meat(estimate, clusters)
     elif kind in _LEVERAGE_POWERS:
         meat = _leveraged_meat(estimate, information.inverse, kind)
+    elif estimate.source.n_units < 2:
+        raise Withheld("robust errors need at least two groups")
     else:
         meat = _plain_meat(estimate)
     if kind == "hc1":

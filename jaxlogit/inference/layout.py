@@ -87,6 +87,8 @@ def heading(estimate: Estimate, *methods: str) -> tuple[str, ...]:
     """Return a table's first lines: the model, how it was fitted, and then `methods`."""
     encoding = estimate.problem.dataset.encoding
     lines = [_title(estimate), f"{_method(estimate)}, {estimate.status.value}; {_rows(estimate)}"]
+    if (grouping := estimate.problem.dataset.grouping) is not None and grouping.n_left_out:
+        lines.append(f"Groups with one outcome, which are left out: {grouping.n_left_out:,}")
     if encoding.class_weights is not None:
         pairs = zip(as_list(encoding.classes), encoding.class_weights, strict=True)
         weights = ", ".join(f"{label!r} = {weight:.4g}" for label, weight in pairs)
@@ -109,6 +111,9 @@ def _title(estimate: Estimate) -> str:
             subject = f"the mean of {of if encoding.positive else f'1 - {of}'}, a soft label"
         return f"{'Logistic' if is_logistic else f'Binary {own}'} regression for {subject}"
     own = "logistic" if is_logistic else own
+    if family.model.is_grouped:
+        kind = "Conditional" if family.properties.is_conditional else "Grouped"
+        return f"{kind} {own} regression for {of} = {encoding.positive!r}"
     if estimate.layout.n_scores == 1:
         return f"Ordinal {own} regression of {of}: {_rising(outcome_labels(encoding))}"
     against = f", against the reference {encoding.reference!r}" * has_reference(estimate)
@@ -133,23 +138,28 @@ def _method(estimate: Estimate) -> str:
 
 def _rows(estimate: Estimate) -> str:
     dataset = estimate.problem.dataset
+    given = dataset if dataset.grouping is None else dataset.grouping.given
     roles = {
-        "counts": dataset.counts is not None,
+        "counts": given.counts is not None,
         "weights": dataset.encoding.has_weights,
         "trials": dataset.trials is not None and not dataset.soft,
         "offset": dataset.offset is not None,
     }
     used = ", ".join(role for role, is_used in roles.items() if is_used)
     dropped = f"; {dataset.n_dropped:,} dropped as incomplete" * bool(dataset.n_dropped)
-    return f"{estimate.source.n_rows:,} rows" + f", with {used}" * bool(used) + dropped
+    count = f"{estimate.source.n_rows:,} rows"
+    if (grouping := dataset.grouping) is not None:
+        count += f" in {len(grouping.starts):,} groups"
+    return count + f", with {used}" * bool(used) + dropped
 
 
 def irregular_terms(estimate: Estimate) -> list[str]:
     """Notes on the terms that are aliased or diverge."""
     notes = []
     if aliased := term_names(estimate, estimate.aliased):
+        within = "constant within groups, or " * estimate.problem.family.properties.is_conditional
         notes.append(
-            f"Aliased (collinear with earlier terms), so not estimated: {listing(aliased)}."
+            f"Aliased ({within}collinear with earlier terms), so not estimated: {listing(aliased)}."
         )
     if diverging := term_names(estimate, estimate.diverging):
         cause = (

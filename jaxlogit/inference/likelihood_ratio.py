@@ -68,6 +68,8 @@ def _require_same_rows(small: Estimate, large: Estimate) -> None:
             f"the fits use different rows ({len(first.y):,} and {len(second.y):,}). Drop the rows "
             "that are incomplete for either model first"
         )
+    if first.grouping and second.grouping and not first.grouping.is_like(second.grouping):
+        raise Withheld("the fits have different groups")
     for name, what in [("y", "labels"), ("counts", "counts"), ("trials", "trials")]:
         a, b = (1 if (x := getattr(each, name)) is None else x for each in (first, second))
         if not np.all(a == b):
@@ -76,8 +78,10 @@ def _require_same_rows(small: Estimate, large: Estimate) -> None:
 
 def _is_same_likelihood(one: Family, other: Family) -> bool:
     """By what they compute, since one function can change between two fits."""
+    if one.is_softmax and other.is_softmax:
+        return True
     if one.properties.is_logistic and other.properties.is_logistic:
-        return one.properties.has_cuts == other.properties.has_cuts
+        return one.model.signature.outcome == other.model.signature.outcome
     (mine, form), (theirs, other_form) = (jax.tree.flatten(each.model) for each in (one, other))
     return operator.eq(form, other_form) and all(map(np.array_equal, mine, theirs))
 

@@ -42,6 +42,7 @@ class Limit:
         search = Search.of(source, layout, problem.objective().penalty.at_risk & ~estimate.aliased)
         if (found := search.find(estimate.run.point.theta, thorough=True)) is None:
             return None
+        source = search.pairs(found.direction)
         null, k = found.undetermined, found.undetermined.vectors.shape[1]
         direction = cone.unit_vectors((found.direction * null.lengths)[None] @ null.orthonormal)[0]
         space = layout.coefficients(null.vectors.T).transpose(1, 2, 0)

@@ -39,6 +39,11 @@ def margins(estimate: Estimate, cov: str | None, level: float, cluster: object) 
     encoding, weight = estimate.problem.dataset.encoding, estimate.run.point.weight
     critical_value(level)
     refuse_wide(estimate, "margins")
+    if estimate.objective.model.is_grouped:
+        raise ValueError(
+            "margins needs each row's own probability, and a model of groups gives only its share "
+            "of a group. Use the summary's odds ratios, or predict_proba on changed data."
+        )
     if not encoding.terms:
         raise ValueError("The model has no variables, so it has no marginal effects.")
     covariance, errors, notes = Errors.of(estimate, cov, cluster)

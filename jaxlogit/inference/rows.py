@@ -45,7 +45,9 @@ def copies(dataset: Dataset, weight: np.ndarray, span: slice = slice(None)) -> n
 
 
 def observations(estimate: Estimate) -> float:
-    """The n of BIC and HC1."""
+    """The n of BIC and HC1: the rows with their counts, or else the groups."""
+    if estimate.objective.model.is_grouped:
+        return estimate.source.n_units
 
     def part(block: DesignBlock, span: slice) -> float:
         return copies(estimate.problem.dataset, block.weight, span).sum()

@@ -53,6 +53,8 @@ def statistics(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
             "df_model": int(estimate.layout.coefficients(free)[:, 1:].sum()),
             "n_rows": estimate.source.n_rows,
         }
+    if (grouping := problem.dataset.grouping) is not None:
+        stats |= {"n_groups": len(grouping.starts), "n_groups_left_out": grouping.n_left_out}
     notes = []
     for applies, names, reason in [
         (obstacle := why_no_likelihood(problem), NAMES[1:6], obstacle),
@@ -91,7 +93,8 @@ def _grouped_terms(estimate: Estimate) -> tuple[float, float]:
 def _null_loglik(estimate: Estimate) -> float:
     """Of the model with only the offset, its own parameters, and the intercept if it has one."""
     problem, family = estimate.problem, estimate.problem.family
-    if family.properties.is_logistic and problem.dataset.offset is None:
+    has_closed_form = family.properties.is_logistic and not family.model.is_grouped
+    if has_closed_form and problem.dataset.offset is None:
         sizes = class_sizes(estimate.source, family.model.n_classes)
         fits_shares = problem.has_intercept or problem.layout.has_cuts
         shares = sizes / sizes.sum() if fits_shares else 1 / len(sizes)

@@ -115,8 +115,8 @@ def cross_validate(
         load(data, _without(folds, target), reading, stream=False) as dataset,
         progress.showing("Cross-validating"),
     ):
-        parts = held_out(dataset, folds, solving.seed)
         finder = PathFinder(Problem.of(dataset, model))
+        parts = held_out(finder.problem.dataset, folds, solving.seed)
         values = finder.grid(penalties) if isinstance(penalties, int) else penalties
         whole = finder.solve(values, solving)
         outcomes = _in_pairs(partial(_fold, finder.problem, values, solving, whole), parts)

@@ -145,6 +145,11 @@ def check_goal(precision: Any, recall: Any, costs: Any, confidence: Any) -> tupl
 
 def _held_out(fit: "Fit", data: Any, target: Any, rows: Any) -> tuple[Dataset, np.ndarray]:
     """The rows and their probabilities, with a binary model's positive class last."""
+    if fit.family.model.is_grouped:
+        raise ValueError(
+            "evaluate and threshold judge single rows, and this is a model of groups. Use "
+            "cross_validate for its held-out loss, or predict_proba for each row's share."
+        )
     held = fit.encoding.labelled(data, target, **rows)
     proba = fit.design_proba(Design(held.X, held.offset))
     if (fit.aliased or fit.separated) and (blank := np.isnan(proba[:, 0])).any():

@@ -42,6 +42,8 @@ def fit(data: Any, target: Any, **keywords: Any) -> Fit:
         number.
     offset
         Added to the score of a two-class or ordinal model.
+    groups
+        Each row's matched set or choice, as an array or a column name, for a likelihood of groups.
     class_weight
         "balanced", or a mapping from label to weight. It weights the fit, and no evaluation.
     intercept
@@ -56,8 +58,8 @@ def fit(data: Any, target: Any, **keywords: Any) -> Fit:
         The size, such as "2GB", past which files stream; and whether each process of a job holds
         a share of the rows.
     likelihood
-        "ordinal", "probit", "cloglog", a JAX function `row(score, label)` or a `Likelihood`. By
-        default, logistic for any number of unordered classes.
+        "ordinal", "conditional", "probit", "cloglog", a JAX function `row(score, label)` or a
+        `Likelihood`. By default, logistic for any number of unordered classes.
     penalty, l1_ratio
         The elastic net's strength against the mean loss, and its mix: 0 is ridge, and 1 the lasso.
     penalty_factor

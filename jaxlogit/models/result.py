@@ -17,6 +17,7 @@ from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.family import Family
 from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.predict import probabilities, row_values, scores_of
+from jaxlogit.engine.shares import NewGroups
 from jaxlogit.errors import DataError, warn
 from jaxlogit.inference import rows
 from jaxlogit.inference.bootstrap import Bootstrap, bootstrap
@@ -123,24 +124,29 @@ class Fit:
     def reference(self) -> Any:
         return self.encoding.reference
 
-    def predict_proba(self, data: Any, *, offset: Any = None) -> np.ndarray:
+    def predict_proba(self, data: Any, *, offset: Any = None, groups: Any = None) -> np.ndarray:
         """The probability of each class, in `classes` order: one row for each row of data.
 
-        A row whose probabilities the training data do not determine gets NaN, with a warning.
+        A row whose probabilities the training data do not determine gets NaN, with a warning. In a
+        model of groups, the positive class's is the row's share of its group.
         """
-        design = self.encoding.design(data, offset=offset)
+        design = self._design(data, offset, groups)
         return self._with_warning(self.design_proba(design), design)
 
     def predict(
-        self, data: Any, threshold: float | None = None, *, offset: Any = None
+        self, data: Any, threshold: float | None = None, *, offset: Any = None, groups: Any = None
     ) -> np.ndarray:
         """The positive class where its probability exceeds `threshold`, or the likeliest class.
 
         `threshold` is `default_threshold` unless given.
         """
-        design = self.encoding.design(data, offset=offset)
+        design = self._design(data, offset, groups)
         threshold = self.default_threshold if threshold is None else threshold
-        if self.family.properties.has_probabilities or threshold != 0.5:
+        if (
+            self.family.properties.has_probabilities
+            or threshold != 0.5
+            or design.groups is not None
+        ):
             proba = self.design_proba(design)
         else:  # a loss such as the hinge still ranks the labels
             values = self._by_class(row_values, design)
@@ -150,14 +156,22 @@ class Fit:
 
     def design_proba(self, design: Design) -> np.ndarray:
         """`predict_proba` for rows already encoded. It gives NaN without a warning."""
-        return self._by_class(probabilities, design)
+        if design.groups is None:
+            return self._by_class(probabilities, design)
+        groups = NewGroups(design)
+        with host_settings():
+            if self.family.properties.is_conditional:  # only differences within a group are known
+                scores = self._plain_scores(design)[:, 0]
+                design = groups.from_leaders(design, scores)
+            proba = groups.probabilities(
+                self.family, self.design_scores(design)[:, 0], self._params
+            )
+        return proba[:, ::-1] if self.positive == self.encoding.classes[0] else proba
 
     def design_scores(self, design: Design) -> np.ndarray:
         """The scores (n, K) of rows already encoded; NaN where the data do not determine them."""
         with host_settings():
-            scores = scores_of(design.X, self.theta, design.offset)
-            if not np.isfinite(scores).all():
-                refuse_non_finite(design.X, self.terms)
+            scores = self._plain_scores(design)
             if self._limit is not None:
                 scores = self._limit.scores(design.X, scores)
         if self._span is not None:
@@ -177,6 +191,19 @@ class Fit:
             f"{outcome}. {' '.join(text for text, found in causes.items() if found)} "
             "Drop or merge terms, or use a penalty."
         )
+
+    def _design(self, data: Any, offset: Any, groups: Any) -> Design:
+        if self.family.model.is_grouped:
+            return self.encoding.in_groups(data, groups, offset=offset)
+        if groups is not None:
+            raise ValueError("The model was fitted without groups. Leave out groups.")
+        return self.encoding.design(data, offset=offset)
+
+    def _plain_scores(self, design: Design) -> np.ndarray:
+        scores = scores_of(design.X, self.theta, design.offset)
+        if not np.isfinite(scores).all():
+            refuse_non_finite(design.X, self.terms)
+        return scores
 
     def _with_warning(self, proba: np.ndarray, design: Design) -> np.ndarray:
         if self._span or self._limit:

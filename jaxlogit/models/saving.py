@@ -12,11 +12,13 @@ import numpy as np
 
 from jaxlogit.core.model import Likelihood, RowFunction
 from jaxlogit.core.row_derivatives import GRADIENT
+from jaxlogit.core.row_model import SMALL_GROUP, GroupModel
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.labels import as_list
 from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.family import Family
 from jaxlogit.engine.host import host_settings
+from jaxlogit.engine.sources.compiled_group import group_terms
 from jaxlogit.engine.sources.compiled_row import row_terms
 from jaxlogit.errors import warn
 from jaxlogit.inference.estimability import Span
@@ -249,6 +251,11 @@ def _restored_summary(saved: dict[str, Any], classes: list[Any]) -> Summary:
 def _probe(fit: Fit) -> np.ndarray:
     """Return a few values of the row function as it was traced, by which to know it again."""
     model = fit.family.model
+    if isinstance(model, GroupModel):
+        scores = np.cos(np.arange(SMALL_GROUP))[:, None] * _PROBE_SCORES
+        inputs = np.concatenate([scores, np.tile(fit._params[:, None], len(_PROBE_SCORES))])
+        with host_settings():
+            return -group_terms(model, inputs, np.eye(*scores.shape)).loss
     scores = np.cos(np.arange(model.n_scores))[:, None] * np.tile(_PROBE_SCORES, model.n_classes)
     y = np.arange(model.n_classes).repeat(len(_PROBE_SCORES))
     with host_settings():

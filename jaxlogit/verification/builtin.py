@@ -38,6 +38,9 @@ def verify_closed_forms(
         reports["ordinal"] = verify(
             likelihoods.ordinal, ordered, gradient=closed_form.ordinal_gradient
         )
+        in_groups = w[0], X.reshape(10, 5, -1), 1 * (y.reshape(10, 5) == 0)
+        gradient = closed_form.conditional_gradient
+        reports["conditional"] = verify(likelihoods.conditional, in_groups, gradient=gradient)
     return reports
 
 

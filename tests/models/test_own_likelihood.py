@@ -146,7 +146,6 @@ def test_a_row_that_cannot_be_meant_is_refused(likelihood, message):
     ("call", "message"),
     [
         (lambda: jl.Likelihood(flipped_row, "binery"), "Did you mean 'binary'"),
-        (lambda: jl.Likelihood(flipped_row, "group"), "not supported"),
         (lambda: jl.Likelihood(flipped_row, params={"noise": np.eye(2)}), "vector"),
         (lambda: jl.Likelihood(flipped_row, params={"noise": np.nan}), "finite"),
         (lambda: jl.Likelihood(flipped_row, params={"a": 1}, hyper={"a": 1}), "both"),

@@ -139,8 +139,7 @@ def test_groups_of_unequal_sizes_in_any_order():
         members = [groups == each for each in np.unique(groups)]
         return sum(X[rows].T @ (y[rows] - softmax(X[rows] @ w)) for rows in members)
 
-    model = jl.Likelihood(lambda z, y, mask: y @ z - jax.nn.logsumexp(z, where=mask))
-    object.__setattr__(model, "outcome", "group")
+    model = jl.Likelihood(lambda z, y, mask: y @ z - jax.nn.logsumexp(z, where=mask), "group")
     groups = np.resize(list("abcdefg"), 40)
     assert jl.verify(model, (w, X, np.arange(40) < 7, groups), gradient=gradient).ok
     assert not jl.verify(model, gradient=lambda w, X, y, groups: X.T @ (y - expit(X @ w))).ok

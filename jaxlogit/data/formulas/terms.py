@@ -29,8 +29,9 @@ class Parser:
         self.takes_all = "." in self.tokens
         if "|" in self.tokens:
             raise self._error(
-                "random effects such as (1 | group) are unsupported, as is '|' outside I(). Write "
-                "C(group) for fixed effects, or pass cluster= to the summary for clustered errors"
+                "random effects such as (1 | group) are unsupported, as is '|' outside I(). Pass "
+                "cluster= to the summary for clustered errors; or for an intercept in each group, "
+                'fit with likelihood="conditional" and groups=, or write C(group)'
             )
 
     def terms(self, others: list[str]) -> list[Term]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxlogit.data.dataset import Design, RowFields
 from jaxlogit.data.files.memory import batch_rows
@@ -14,6 +15,7 @@ from jaxlogit.data.outcome import Outcome, share_signs
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.tables.formula import split
+from jaxlogit.data.tables.identifiers import group_labels
 from jaxlogit.data.tables.rows import Reader, Roles
 from jaxlogit.data.tables.source import Source
 from jaxlogit.data.tables.table import Table
@@ -57,6 +59,17 @@ def table_designs(
     roles.check_lengths(n_rows)
     if n_rows == 0:
         yield Design(np.zeros((0, len(terms))))
+
+
+def with_group_column(designs: list[Design], options: DataOptions) -> Design:
+    """Join designs whose first kept column labels the groups, which may span them."""
+    design, frames = Design.joined(designs), [d.kept for d in designs if d.kept is not None]
+    if not frames:
+        return replace(design, groups=np.zeros(0))
+    kept = pd.concat(frames, ignore_index=True)
+    return replace(
+        design, kept=kept.iloc[:, 1:], groups=group_labels(kept.iloc[:, 0], False, options)
+    )
 
 
 def spread(values: np.ndarray | None, complete: np.ndarray | None) -> np.ndarray | None:

@@ -11,6 +11,7 @@ from jaxlogit.data import labels
 from jaxlogit.data.arrays import merge_processes
 from jaxlogit.data.dataset import Learnt
 from jaxlogit.data.formulas.contrasts import full_rank_blocks
+from jaxlogit.data.names import tidy_text
 from jaxlogit.data.outcome import MAX_CLASSES, Form, Tally, merge, refuse_continuous
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
@@ -33,7 +34,8 @@ def learn_table(
 ) -> Learnt:
     target = str(target) if isinstance(target, int | np.integer) else target  # a column's name
     source, roles = Source(data, options), Roles(options)
-    formula = agree_on_formula(source, target, roles.variables, peers)
+    groups = [tidy_text(options.groups)] if isinstance(options.groups, str) else []
+    formula = agree_on_formula(source, target, [*roles.variables, *groups], peers)
     roles.add_target(target, formula.response)
     identifiers = Identifiers(source)
     table = Table(source, peers, stack, stream)

@@ -6,6 +6,9 @@ g = Σ q a, with every q > 0. Take B = Σ q² a aᵀ over any subset of the pair
 and gᵀB⁻¹g < 1, then lowering each of those q by q² aᵀB⁻¹g leaves all positive and makes the sum
 zero. By Stiemke's lemma (1915) no direction then widens some margins and narrows none, so the
 maximum exists.
+
+In a group, a pair is a positive row and a negative one. Their residuals r sum to zero over the
+group, so q is |r r'| over the sum of the positive ones.
 """
 
 from dataclasses import replace
@@ -20,9 +23,11 @@ from jaxlogit.core.row_derivatives import GRADIENT_ALONE
 from jaxlogit.core.row_model import RowModel
 from jaxlogit.core.rows import Block
 from jaxlogit.engine import tuning
+from jaxlogit.engine.sources.groups import GroupBlock
 from jaxlogit.engine.sources.source import Source
 
 _SAFE_PIVOT = 1e-9
+_LEAST_SLOPE = 1e-10  # of a pair in a group, below which the gradient's rounding may hide it
 _ROWS_PER_COEFFICIENT = 8  # in a sample
 
 
@@ -63,7 +68,8 @@ def sides_of_cuts(block: Block, layout: Layout) -> Array:
 def _proves(objective: Objective, point: Point) -> Array:
     """Whether these rows prove it, given the gradient of all rows in `point`."""
     theta, gradient, layout = point.theta, point.gradient, objective.layout
-    if layout.width > tuning.ALL_COLUMNS and theta.ndim == 1:  # penalised columns take no part
+    is_wide = layout.width > tuning.ALL_COLUMNS and not objective.model.is_grouped
+    if is_wide and theta.ndim == 1:  # penalised columns take no part
         columns = np.flatnonzero(objective.penalty.unpenalised[: layout.width])
         objective, indices = objective.on_columns(columns, theta), layout.indices(columns)
         theta, gradient, layout = theta[indices], gradient[indices], objective.layout
@@ -83,6 +89,12 @@ def _proves(objective: Objective, point: Point) -> Array:
 
 def _squared_slopes(block: Block, model: RowModel, layout: Layout, theta: Array) -> SymmetricBlocks:
     slopes = terms_at(block, model, layout, GRADIENT_ALONE, theta).gradient
+    if isinstance(block, GroupBlock):
+        positive, negative = block.pairs(slopes.reshape(-1, len(block.y)).sum(0))
+        total = block.totals(abs(slopes))[..., positive] / 2
+        q = abs(slopes[..., positive] * slopes[..., negative]) / np.where(total > 0, total, 1)
+        block = block.differences(positive, negative)
+        slopes = np.where(q > _LEAST_SLOPE * block.weight[..., None, :], q, 0)
     if model.signature.shares:  # a row with both outcomes lets its slope change either way
         has_both = (block.y > 0) & (block.y < 1)
         slopes = namespace(slopes).where(has_both, block.weight[..., None, :], slopes)

@@ -1,9 +1,10 @@
 """Finding a direction that widens some margins and narrows none, along which no maximum exists.
 
-A margin is a row's score for its own class less that for another, or its distance from a cut that
-bounds its class. Near the optimum, pairs with a small margin overlap, so a separating direction
-must lie in their null space. That is nearly always empty or tiny, and theta's own part in it
-usually separates; otherwise a linear programme decides (Albert and Anderson, 1984; Konis, 2007).
+A margin is a row's score for its own class less that for another; or its distance from a cut that
+bounds its class; or in a group, a positive row's score less a negative one's. Near the optimum,
+pairs with a small margin overlap, so a separating direction must lie in their null space. That is
+nearly always empty or tiny, and theta's own part in it usually separates; otherwise a linear
+programme decides (Albert and Anderson, 1984; Konis, 2007).
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from jaxlogit.core.rows import scores
 from jaxlogit.engine.diagnosis.existence import pair_sums, sides_of_cuts
 from jaxlogit.engine.diagnosis.rank import NullSpace, null_space
 from jaxlogit.engine.sources.blocks import DesignBlock
+from jaxlogit.engine.sources.groups import GroupSource
 from jaxlogit.engine.sources.source import Source
 
 _SATURATED = 6.0  # a margin
@@ -57,7 +59,7 @@ class Search:
         def overlapping(block: DesignBlock) -> np.ndarray:
             return self._margins_at(block, theta) < _SATURATED
 
-        space = self._null_space(overlapping)
+        space = self._null_space(self.pairs(theta, with_offset=True), overlapping)
         if space.vectors.size == 0:
             return None
         found = self._confirm(theta, space, theta)
@@ -65,10 +67,20 @@ class Search:
             return found
         if (direction := self._programme(space)) is None:
             return None
-        space = self._null_space(lambda block: ~self._widened(block, direction))
+        space = self._null_space(
+            self.pairs(direction), lambda block: ~self._widened(block, direction)
+        )
         return self._confirm(theta, space, direction) if space.vectors.size else None
 
-    def _null_space(self, is_tied: Callable[[DesignBlock], np.ndarray]) -> NullSpace:
+    def pairs(self, theta: np.ndarray, with_offset: bool = False) -> Source:
+        """Return the rows; or for groups, as rows, the pairs whose margins are least at theta."""
+        if isinstance(self.source, GroupSource):
+            return self.source.differences(theta, with_offset)
+        return self.source
+
+    def _null_space(
+        self, source: Source, is_tied: Callable[[DesignBlock], np.ndarray]
+    ) -> NullSpace:
         def tied(block: DesignBlock) -> np.ndarray:
             has_both_outcomes = (block.y > 0) & (block.y < 1)
             return (is_tied(block) | has_both_outcomes) & (block.weight > 0)
@@ -78,16 +90,16 @@ class Search:
                 margins = self._along(block, vectors)[tied(block)]
                 return margins.T @ margins
 
-            return self.source.total(part, vectors.shape[1] * self.n_pairs)
+            return source.total(part, vectors.shape[1] * self.n_pairs)
 
         layout = self.layout
         width = self.n_pairs * layout.size
-        gram = self.source.total(lambda block: pair_sums(block, layout, 1.0 * tied(block)), width)
+        gram = source.total(lambda block: pair_sums(block, layout, 1.0 * tied(block)), width)
         return null_space(gram.matrix(), gram_along, self.among, self.lengths)
 
     def _confirm(self, theta: np.ndarray, space: NullSpace, hint: np.ndarray) -> Separation | None:
         """Check on every row that the hint's part in the space widens all that the space moves."""
-        direction = space.project(hint)
+        direction, is_ranked = space.project(hint), False
 
         def distance(block: DesignBlock) -> float:
             moved = self._moved(block, space).any(axis=-1)
@@ -97,8 +109,15 @@ class Search:
             margins = self._margins_at(block, theta)[moved]
             return ((_LIMIT - margins) / gains).max(initial=0)
 
-        far = max(self.source.collect(distance, space.vectors.shape[1] * self.n_pairs))
-        return Separation(theta + far * direction, direction, space) if far < np.inf else None
+        source, width = self.pairs(direction), space.vectors.shape[1] * self.n_pairs
+        while (far := max(source.collect(distance, width))) < np.inf:
+            theta = theta + far * direction
+            if source is self.source or (
+                is_ranked and far * abs(direction).max() <= 1e-9 * abs(theta).max()
+            ):
+                return Separation(theta, direction, space)
+            source, is_ranked = self.pairs(theta, with_offset=True), True
+        return None
 
     def _programme(self, space: NullSpace) -> np.ndarray | None:
         """Return the direction that widens the most margins, adding violated rows in rounds."""
@@ -115,7 +134,8 @@ class Search:
             return _lowest(margins[margins @ weights < 1e-6], weights)
 
         for _ in range(_PROGRAMME_ROUNDS):
-            found = np.concatenate(self.source.collect(unsettled, k * self.n_pairs))
+            source = self.pairs(space.vectors @ weights)
+            found = np.concatenate(source.collect(unsettled, k * self.n_pairs))
             grown = np.unique(np.concatenate([rows, _lowest(found, weights)]), axis=0)
             if len(grown) == len(rows):
                 break

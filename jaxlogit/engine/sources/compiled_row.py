@@ -77,7 +77,7 @@ def aligned(length: int, dtype: np.dtype | type) -> np.ndarray:
 
 
 @cache
-def _device() -> jax.Device:
+def own_device() -> jax.Device:
     """Return a CPU of our own, which runs a program on the thread that calls it.
 
     JAX's usual one hands each call to another thread. That triples the cost of a small call, and
@@ -92,7 +92,7 @@ def _allocate(S: int) -> None:
     # One more turn than is needed: a power of two would map all rows to the same cache lines.
     length = _LANES * (1 + min(tuning.CHUNK_CELLS // S, _OUTPUT_CELLS // height) // _LANES)
     _buffers.given = aligned((S + 3) * length, np.float64).reshape(S + 3, length)
-    _buffers.found = jax.device_put(np.zeros((height, length)), _device(), may_alias=False)
+    _buffers.found = jax.device_put(np.zeros((height, length)), own_device(), may_alias=False)
     _buffers.n_inputs = S
 
 

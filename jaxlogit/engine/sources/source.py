@@ -96,6 +96,11 @@ class Source:
         return self.X.shape[0]
 
     @property
+    def n_units(self) -> int:
+        """How many independent parts a sample can choose among."""
+        return self.n_rows
+
+    @property
     def n_columns(self) -> int:
         return self.X.shape[1]
 
@@ -290,11 +295,13 @@ class Source:
         is_modest = (abs(self.frame.centre) <= _MODEST_CENTRE * deviation).all()
         return bool(is_modest) and self.frame.basis is None
 
-    def _dense_blocks(self, width: int) -> Iterator[DesignBlock]:
+    def _dense_spans(self, width: int) -> list[tuple[int, int]]:
         n, d = self.X.shape
         size = max(2 * tuning.BLOCK_CELLS // max(d + 1, width), 256)
-        for start in range(0, n, size):
-            stop = min(start + size, n)
+        return [(start, min(start + size, n)) for start in range(0, n, size)]
+
+    def _dense_blocks(self, width: int) -> Iterator[DesignBlock]:
+        for start, stop in self._dense_spans(width):
             design = design_of(self.dense(start, stop), self.frame, np.float64)
             yield DesignBlock(*self.values(start, stop).filled(), design)
 

@@ -18,6 +18,8 @@ from .models.result import lr_test as lr_test
 from .models.saving import load as load
 from .models.sweep import Sweep as Sweep
 from .models.sweep import sweep as sweep
+from .runner.merging import load_run as load_run
+from .runner.result import Experiment as Experiment
 from .runner.run import run as run
 from .solvers.loop import Code as Code
 from .solvers.solve import Solution as Solution

@@ -12,6 +12,7 @@ SWITCH = {"action": "store_true"}
 ON_OFF = {"action": BooleanOptionalAction}
 NUMBERS = {"type": float, "nargs": "+"}
 MISSING = {"choices": ("error", "drop")}
+FORMATS = {"choices": ("png", "svg", "pdf")}
 FILES = "A CSV, Parquet, Excel or Stata file, a Parquet folder, or a glob in quotes."
 
 
@@ -49,6 +50,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
         (_fit, "fit DATA TARGET"),
         (_predict, "predict MODEL DATA"),
         (_run, "run CONFIG"),
+        (_report, "report DIR..."),
         (_verify, "verify [DERIVATION]"),
     ):
         name, text = usage.split()[0], add_flags.__doc__
@@ -189,6 +191,22 @@ def _run(command: Parser) -> None:
     add("config CONFIG", "A TOML file, or a config that ships with jaxlogit, such as quickstart.")
     add("--set KEY=VALUE", "Such as model.penalty=0.01. It may be repeated.", action="append")
     add("--out DIR", "For results.json and report.html. By default, under runs/.", type=Path)
+    add("--format", "Save the figures in this format too.", **FORMATS)
+
+    add = command.section("in parts")
+    about = "Run only what --out lacks: after an interruption, or for more seeds or grid points."
+    add("--resume", about, **SWITCH)
+    add("--shard I/N", "Run one of N parts, counted from 0. jaxlogit report merges them.")
+
+
+def _report(command: Parser) -> None:
+    """Merge run folders, check their claims and redraw their report. It fits nothing."""
+    add = command.section("input and output")
+    add("folders DIR", "A folder from jaxlogit run, or several of one experiment.", nargs="+")
+    about = "By default, one folder is redrawn in place, and several go under runs/."
+    add("--out DIR", about, type=Path)
+    add("--config FILE", "Take the title, claims and figures from this config.")
+    add("--format", "Save the figures in this format too.", **FORMATS)
 
 
 def _verify(command: Parser) -> None:

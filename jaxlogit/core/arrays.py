@@ -110,6 +110,11 @@ def cholesky(matrix: Array) -> Array:
         return np.stack(list(map(cholesky, matrix))) if matrix.ndim > 2 else matrix * np.nan
 
 
+def inverse_factor(matrices: np.ndarray) -> np.ndarray:
+    """Return L⁻¹ for each matrix L Lᵀ, (..., q, q); NaN if it is not positive definite."""
+    return np.linalg.inv(cholesky(matrices))
+
+
 def cholesky_solve(lower: Array, vectors: Array) -> Array:
     """Return (L Lᵀ)⁻¹v for one lower triangle L and each vector v on the last axis."""
     if namespace(lower, vectors) is jnp:

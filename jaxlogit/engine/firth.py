@@ -25,7 +25,7 @@ from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.verdict import needs_proof
-from jaxlogit.options import SolverOptions
+from jaxlogit.options import ModelOptions, SolverOptions
 from jaxlogit.solvers.drivers import Run, run_on_host
 from jaxlogit.solvers.lbfgs import LBFGS
 from jaxlogit.solvers.loop import Code, Stopping
@@ -80,7 +80,7 @@ def _sums(
 
 def fit_firth(problem: Problem, options: SolverOptions, start: np.ndarray | None) -> Estimate:
     """Return Firth's estimate, from a start in the data's units or else from the likeliest ones."""
-    _check(problem, options)
+    check_firth(problem, options)
     penalty, stopping = problem.penalty(0), stopping_rule(options)
     needs_proof(penalty)  # refuses more coefficients than a Hessian can hold
     problem.refuse_unusable_columns()
@@ -140,7 +140,16 @@ def _minimise(objective: Objective, stopping: Stopping, theta: np.ndarray) -> Ru
     return run
 
 
-def _check(problem: Problem, options: SolverOptions) -> None:
+def check_firth_options(options: ModelOptions) -> None:
+    """Refuse what needs no data to be seen."""
+    if options.penalty > 0 or options.prior is not None:
+        raise ValueError(
+            "firth=True is a penalty of its own. Leave out penalty and prior, or firth."
+        )
+
+
+def check_firth(problem: Problem, options: SolverOptions) -> None:
+    """Refuse a model or a solver that Firth's method cannot go with."""
     family = problem.family
     if family.model.n_classes > 2:
         raise ValueError(
@@ -149,10 +158,7 @@ def _check(problem: Problem, options: SolverOptions) -> None:
         )
     if not (family.properties.is_logistic and family.model.is_binary):
         raise ValueError("firth=True is for the logistic likelihood only. Leave out likelihood.")
-    if problem.options.penalty > 0 or problem.prior is not None:
-        raise ValueError(
-            "firth=True is a penalty of its own. Leave out penalty and prior, or firth."
-        )
+    check_firth_options(problem.options)
     is_known = options.solver in ("auto", "newton", "lbfgs")
     if not is_known or options.batch_size is not None or options.learning_rate is not None:
         raise ValueError(

@@ -11,7 +11,7 @@ from jaxlogit.core.penalty import Penalty
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.firth import fit_firth
-from jaxlogit.engine.many import Members, fit_many, one_of
+from jaxlogit.engine.many import Members, fit_many, unstacked
 from jaxlogit.engine.minimise import minimise, with_compiled_pass
 from jaxlogit.engine.plan import Plan, plan
 from jaxlogit.engine.problem import Problem
@@ -83,9 +83,8 @@ def _solve(
     theta = own.frame.from_data(layout, theta)
     if method.is_first_order and not own.streamed:
         member = jax.tree.map(lambda each: each[None], Members(theta, moments=moments))
-        run = one_of(
-            fit_many(objective.with_rows(own.whole()), member, method, stopping, _note_share), 0
-        )
+        whole = objective.with_rows(own.whole())
+        (run,) = unstacked(fit_many(whole, member, method, stopping, _note_share))
     elif method.batch_size is not None:
         raise ValueError("batch_size needs dense rows in the memory of one process.")
     else:

@@ -22,7 +22,7 @@ from jaxlogit.solvers.preconditioners import Diagonal
 from jaxlogit.solvers.proximal import ProximalNewton
 
 # A fit that has a maximum needs fewer; one on separated classes would never stop asking.
-_USUAL_STEPS, _USUAL_HESSIANS = 16, 8
+USUAL_STEPS, _USUAL_HESSIANS = 16, 8
 _SAMPLE_STEPS, _QUASI_NEWTON_STEPS = 25, 500
 
 
@@ -42,7 +42,7 @@ def minimise(
     it takes longer than a fit that has a maximum.
     """
     if chosen.route == "newton":
-        steps = min(stopping.max_steps, _USUAL_STEPS) if may_give_up else stopping.max_steps
+        steps = min(stopping.max_steps, USUAL_STEPS) if may_give_up else stopping.max_steps
         run = newton(objective, stopping._replace(max_steps=steps), theta, trace)
         is_cut = run.code == Code.MAX_STEPS and run.steps < stopping.max_steps
         return run._replace(code=Code.RUNNING) if is_cut else run

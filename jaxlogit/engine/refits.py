@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxlogit.core.arrays import take
+from jaxlogit.core.arrays import inverse_factor, take
 from jaxlogit.core.objective import Objective, Point
-from jaxlogit.core.row_derivatives import GRADIENT, GRADIENT_ALONE
+from jaxlogit.core.row_derivatives import GRADIENT, GRADIENT_ALONE, HESSIAN
 from jaxlogit.engine import progress, tuning
 from jaxlogit.engine.diagnosis.existence import is_regular
 from jaxlogit.engine.diagnosis.flatness import checked_for_maximum
@@ -24,6 +24,9 @@ from jaxlogit.solvers.preconditioners import Preconditioner
 
 # The tolerance is of the last point evaluated. The step from there is free, and gains a digit.
 _REPLICATE = Stopping(1e-5, 200)
+_LIMIT_STEPS = 25
+# In standard errors. The error of a limit is less than the square of its last step.
+_LAST_STEP, _LONGEST_STEP = 1e-3, 2.0
 
 
 def refit_holding(
@@ -46,6 +49,49 @@ def refit_holding(
         runs = fit_many(objective, members, LBFGS(inverse, depth=20), Stopping(tol, 1000))
         point = objective.evaluate(runs.point.theta)
         return point._replace(weight=runs.point.weight), np.asarray(runs.code == Code.CONVERGED)
+
+    return in_chunks(work, len(starts), _chunk_size(objective, 0))
+
+
+def profile_limits(
+    objective: Objective, members: Members, normals: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """Return the theta with the largest `normal @ theta` at which the objective is `level`.
+
+    Each step solves that on a quadratic model (Venzon and Moolgavkar, 1988), and so takes a
+    Hessian. A fit whose steps do not settle is NaN.
+    """
+    found, fits = np.full_like(members.theta, np.nan), np.arange(len(normals))
+    for _ in range(_LIMIT_STEPS):
+        point, penalty = (
+            members.objective(objective).evaluate(members.theta, HESSIAN),
+            objective.penalty,
+        )
+        root = inverse_factor(penalty.regularised(point.known_hessian)) * penalty.free
+        slope, normal = (np.vecdot(root, each[:, None]) for each in (point.gradient, normals[fits]))
+        rise = np.maximum(2 * (levels[fits] - point.value) + np.vecdot(slope, slope), 0)
+        step = np.sqrt(rise / np.vecdot(normal, normal))[:, None] * normal - slope
+        length = np.sqrt(point.weight * np.vecdot(step, step))
+        step *= np.minimum(_LONGEST_STEP / length, 1)[:, None]
+        members = members._replace(theta=point.theta + (step[:, None] @ root)[:, 0])
+        is_settled = (length < _LAST_STEP) & (rise > 0)
+        found[fits[is_settled]] = members.theta[is_settled]
+        if not (is_open := length >= _LAST_STEP).all():
+            fits, members = take((fits, members), is_open)
+        if not len(fits):
+            break
+    return found
+
+
+def refit_to_levels(
+    objective: Objective[Source], starts: np.ndarray, normals: np.ndarray, level: float
+) -> np.ndarray:
+    """Return `profile_limits` from each start, for one set of rows."""
+
+    def work(fits: np.ndarray) -> np.ndarray:
+        return profile_limits(
+            objective, Members(starts[fits]), normals[fits], np.full(len(fits), level)
+        )
 
     return in_chunks(work, len(starts), _chunk_size(objective, 0))
 

@@ -40,4 +40,5 @@ STALE_HESSIAN = 0.15  # a change in the scores that calls for a new one
 
 # Many fits: "bootstrap" and "sweep".
 MOST_FITS, MOST_REFITS = 128, 256  # that share a pass: under `vmap`, and on the host
+STACK_CELLS = 2**17  # of the small data sets that share a pass: "simulation"
 BATCH_CELLS = 2**23  # that they may hold together, unless X itself is larger

@@ -45,11 +45,15 @@ def verdict(
                 run = solve(best.objective.with_free(objective.penalty.free & ~best.aliased))
             own = replace(best, run=as_reported(run, best.run, bool(best.diverging.any()), options))
     if wants_only_optimum(options) and options.tol is None and own.run.code == Code.CONVERGED:
-        # The step after the last is known, and adds digits for free.
-        point, target, value = own.run.point, own.run.target, own.objective.penalty.value
-        point = point._replace(theta=target, loss=point.loss + (value(point.theta) - value(target)))
-        own = replace(own, run=own.run._replace(point=point))
+        own = replace(own, run=with_last_step(own.run, own.objective.penalty))
     return own
+
+
+def with_last_step(run: Run, penalty: Penalty) -> Run:
+    """Return a converged run after one more step, which is known and adds digits for free."""
+    point, target = run.point, run.target
+    loss = point.loss + (penalty.value(point.theta) - penalty.value(target))
+    return run._replace(point=point._replace(theta=target, loss=loss))
 
 
 def as_reported(run: Run, best: Run, is_separated: bool, options: SolverOptions) -> Run:

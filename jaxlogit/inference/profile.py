@@ -7,7 +7,7 @@ import numpy as np
 from jaxlogit.core.row_derivatives import HESSIAN
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Estimate
-from jaxlogit.engine.refits import refit_holding
+from jaxlogit.engine.refits import refit_holding, refit_to_levels
 from jaxlogit.inference import layout
 from jaxlogit.inference.information import Information, Withheld, identified, to_data
 from jaxlogit.inference.table import critical_value, p_values
@@ -71,6 +71,14 @@ class _Profiles:
             best.weight * point.gradient,
         )
 
+    def reach(self, terms: np.ndarray, sides: np.ndarray, target: float) -> np.ndarray:
+        """Return each limit's distance in standard errors, or NaN, by solving for it directly."""
+        best, normals = self.best, sides[:, None] * self.terms[terms]
+        starts = best.theta + target * sides[:, None] * self.paths[terms]
+        level = float(best.value + target**2 / (2 * best.weight))
+        moves = refit_to_levels(self.objective, starts, normals, level) - best.theta
+        return np.vecdot(moves, normals) / self.errors[terms]
+
 
 def _limits(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarray:
     """(2, terms), by bracketed Newton steps on the root deviance."""
@@ -84,8 +92,12 @@ def _limits(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarra
     farthest = np.where(diverges, _FARTHEST * reach, np.inf)
     inside, outside = np.zeros(2 * count), np.full(2 * count, np.inf)
     limits = np.where(sides * values[terms] == np.inf, np.inf, np.nan)
+    if profiles.firth:  # each of its passes takes a Hessian anyway
+        limits = profiles.reach(terms, sides, target)
     active = np.flatnonzero(np.isnan(limits))
     for _ in range(_ROUNDS):
+        if not len(active):
+            break
         progress.note(f"{len(active)} limits to go")
         now = reach[active]
         moves, root, gradient = profiles.fit(terms[active], now[:, None] * paths[active])
@@ -104,8 +116,6 @@ def _limits(profiles: _Profiles, values: np.ndarray, target: float) -> np.ndarra
         # A fit fails when it starts too far out, so the next one starts nearer.
         reach[active] = np.where(np.isnan(root), (low + now) / 2, reach[active])
         active = active[~is_near & (now < farthest[active])]
-        if not len(active):
-            break
     return profiles.centres + (sides * limits).reshape(2, -1) * profiles.errors
 
 

@@ -18,12 +18,12 @@ import numpy as np
 from jaxlogit.core.objective import Objective
 from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.fit_one import fit_one, initial_theta
-from jaxlogit.engine.many import Members, fit_many, one_of
+from jaxlogit.engine.many import Members, fit_many, seconds_alone, unstacked
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.verdict import as_reported, needs_proof
 from jaxlogit.options import SolverOptions, check_number
-from jaxlogit.solvers.drivers import Run
+from jaxlogit.solvers.drivers import Iterates, Run
 from jaxlogit.solvers.loop import Trace
 from jaxlogit.solvers.method import Method
 
@@ -32,6 +32,15 @@ SOLVER_KEYS = ("batch_size", "max_steps", "tol")
 _MOST_TRACE_ENTRIES = 10**8
 
 Member = dict[str, Any]
+
+
+class Measuring(NamedTuple):
+    """What an experiment asks of its fits, beyond what a sweep does."""
+
+    width: int | None = None  # see `fit_many`
+    has_own_rows: bool = False  # each member brings its data, even if it is the only one
+    iterate_steps: Callable[[int], np.ndarray] | None = None  # to keep, given `max_steps`
+    is_timed: bool = False  # each is run again on its own
 
 
 class MemberFit(NamedTuple):
@@ -44,6 +53,9 @@ class MemberFit(NamedTuple):
     steps: int
     trace: Trace | None
     is_limit: bool  # of a fit that has no maximum, and not a solver's own iterate
+    estimate: Estimate
+    iterates: Iterates | None = None
+    seconds: float = np.nan
 
     @classmethod
     def of(cls, found: Estimate, is_auto: bool = True) -> "MemberFit":
@@ -56,7 +68,11 @@ class MemberFit(NamedTuple):
             int(run.steps),
             run.trace,
             is_auto and status == Status.SEPARATED,
+            found,
         )
+
+
+_UNMEASURED = Measuring()
 
 
 class _Task(NamedTuple):
@@ -79,10 +95,11 @@ def fit_members(
     solving: SolverOptions,
     members: list[Member],
     report: Callable[[float], None],
+    measuring: Measuring = _UNMEASURED,
 ) -> list[MemberFit]:
     """Each equals its single fit. `report` is told the share that is done.
 
-    The members' problems are one and the same, or else have data of one shape.
+    The members' problems are one and the same, or if each has its own rows, of one shape.
     """
     model_keys = (*MODEL_KEYS, *problems[0].family.model.signature.hyper)
     traced = [key for key in solver_arguments(solving.solver) if _can_trace(solving, key, members)]
@@ -100,6 +117,7 @@ def fit_members(
             _with_settings(solving, dict(settings)),
             traced,
             lambda share, own=indices: report((len(outcomes) + share * len(own)) / len(members)),
+            measuring,
         )
         outcomes.update(zip(indices, found, strict=True))
     return [outcomes[index] for index in range(len(members))]
@@ -169,7 +187,11 @@ def _with_arguments(factory: Callable[..., Any], **arguments: Any) -> Callable[.
 
 
 def _fit_group(
-    tasks: list[_Task], options: SolverOptions, traced: list[str], report: Callable[..., None]
+    tasks: list[_Task],
+    options: SolverOptions,
+    traced: list[str],
+    report: Callable[..., None],
+    measuring: Measuring,
 ) -> list[MemberFit]:
     member, problem, objective, _ = tasks[0]
     if "learning_rate" in traced:
@@ -187,7 +209,7 @@ def _fit_group(
             "shrink the grid, or pass trace=False."
         )
     sources = [t.problem.uncentred() if method.is_first_order else t.problem.source for t in tasks]
-    is_shared = all(task.problem.source is problem.source for task in tasks)
+    kept = measuring.iterate_steps and measuring.iterate_steps(method.stopping.max_steps)
     own = [
         replace(options, init=t.member["init"]) if "init" in t.member else options for t in tasks
     ]
@@ -201,20 +223,29 @@ def _fit_group(
             free=penalty.free,
             unpenalised=penalty.unpenalised,
             hyper=task.objective.model.hyper,
-            rows=None if is_shared else source.whole(),
+            rows=source.whole() if measuring.has_own_rows else None,
             moments=task.problem.moments_in(frame),
             arguments={name: float(task.member[name]) for name in traced},
             seed=task.member["seed"],
+            iterate_steps=kept,
         )
 
-    members = jax.tree.map(lambda *parts: np.stack(parts), *map(member_of, tasks, sources, own))
-    runs = fit_many(
-        replace(objective, rows=sources[0].whole()), members, method, method.stopping, report
+    each, shared = (
+        list(map(member_of, tasks, sources, own)),
+        objective.with_rows(sources[0].whole()),
     )
-    return [
-        _judged(*each, one_of(runs, index))
-        for index, each in enumerate(zip(tasks, sources, own, strict=True))
-    ]
+    members = jax.tree.map(lambda *parts: np.stack(parts), *each)
+    runs = unstacked(fit_many(shared, members, method, method.stopping, report, measuring.width))
+    found = []
+    for task, source, solving, run, alone in zip(tasks, sources, own, runs, each, strict=True):
+        iterates = run.iterates and run.iterates._replace(
+            theta=source.frame.to_data(problem.layout, run.iterates.theta)
+        )
+        seconds = seconds_alone(shared, alone, method) if measuring.is_timed else np.nan
+        found.append(
+            _judged(task, source, solving, run)._replace(iterates=iterates, seconds=seconds)
+        )
+    return found
 
 
 def _judged(task: _Task, source: Source, options: SolverOptions, run: Run) -> MemberFit:
@@ -224,6 +255,7 @@ def _judged(task: _Task, source: Source, options: SolverOptions, run: Run) -> Me
         best is not None
         and best.source.frame.basis is not None
         and options.solver in ("auto", "newton")
+        and run.iterates is None
     ):
         return MemberFit.of(
             fit_one(problem, options), options.solver == "auto"

@@ -3,6 +3,7 @@
 import io
 from typing import Any
 
+import matplotlib
 from matplotlib.figure import Figure
 
 from jaxlogit.text import printable
@@ -16,15 +17,20 @@ class _Figure(Figure):
     """A notebook shows a plain Figure only after pyplot has started a backend."""
 
     def _repr_png_(self) -> bytes:
-        image = io.BytesIO()
-        self.savefig(image, format="png")
-        return image.getvalue()
+        return rendered(self, "png", dpi=100)
 
 
-def new_figure(columns: int = 1) -> tuple[Figure, Any]:
-    """A figure and its axes: one, or an array of `columns` side by side."""
+def rendered(figure: Figure, kind: str, dpi: int = 150) -> bytes:
+    """Return a figure's file. A PDF embeds TrueType fonts, since journals refuse Type 3."""
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(image := io.BytesIO(), format=kind, dpi=dpi)
+    return image.getvalue()
+
+
+def new_figure(columns: int = 1, rows: int = 1, shared: bool = False) -> tuple[Figure, Any]:
+    """A figure and its axes: one, or an array of them, which may have `shared` scales."""
     figure = _Figure(figsize=(6.4 if columns == 1 else 4.2 * columns, 4), layout="constrained")
-    axes = figure.subplots(1, columns)
+    axes = figure.subplots(rows, columns, sharex=shared, sharey=shared)
     for each in figure.axes:
         each.set_prop_cycle(color=COLOURS)
         each.spines[["top", "right"]].set_visible(False)

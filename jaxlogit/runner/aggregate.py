@@ -1,18 +1,18 @@
 """Choosing among an experiment's runs, and summing them up with Monte Carlo errors."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from jaxlogit.runner.plan import Plan
-from jaxlogit.runner.schema import Where
+from jaxlogit.runner.schema import Config
 
 _MOST_GROUPS = 200  # of seeds, each left out in turn
 _NEVER = 1e100  # stands for infinity, so that a mean still counts the seeds that fail
 
 
-def select(runs: pd.DataFrame, where: Where) -> pd.DataFrame:
+def select(runs: pd.DataFrame, where: Mapping[str, object]) -> pd.DataFrame:
     for key, wanted in where.items():
         column, keep = runs[key], np.zeros(len(runs), bool)
         for value in wanted if isinstance(wanted, list) else [wanted]:
@@ -24,7 +24,7 @@ def select(runs: pd.DataFrame, where: Where) -> pd.DataFrame:
     return runs
 
 
-def describe(where: Where) -> str:
+def describe(where: Mapping[str, object]) -> str:
     return ", ".join(f"{key} = {show(value)}" for key, value in where.items())
 
 
@@ -37,23 +37,50 @@ def show(value: object, digits: int = 6) -> str:
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
-def is_best(runs: pd.DataFrame, plan: Plan) -> pd.Series:
+def label(value: object, among: Sequence[object]) -> str:
+    """Return a setting for a table or a figure, without as much of a path as its fellows allow."""
+    for pattern in (r".*\.py:|<python>:", r".*[/\\](?=.*\.\w+(:\w+)?$)"):
+        short: dict[object, str] = {
+            each: re.sub(f"^(?:{pattern})", "", each) for each in among if isinstance(each, str)
+        }
+        if short.get(value, value) != value and len(set(short.values())) == len(short):
+            return short[str(value)]
+    return show(value)
+
+
+def run_keys(rows: Iterable[Mapping[str, object]], axes: Iterable[str]) -> list[tuple[object, ...]]:
+    """Return what tells each run from the others, with None for a setting that it does not take."""
+    names = list(axes)
+    return [tuple(x if x == x else None for x in map(row.get, names)) for row in rows]
+
+
+def summed_timing(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    if not (parts := [each for each in tables if len(each)]):
+        return pd.DataFrame(columns=["task", "compile_seconds", "run_seconds"])
+    return pd.concat(parts).groupby("task", sort=False, as_index=False).sum()
+
+
+def is_best(runs: pd.DataFrame, config: Config, case_keys: list[str]) -> pd.Series:
     """Marks each solver's best setting in each case, judged over all of its seeds.
 
     The best gets closest to the optimum, and among those that reach the goal, takes fewest passes.
     """
-    if not plan.entrants or runs.empty:
+    if not config.solvers or runs.empty:
         return pd.Series(True, runs.index)
     scores = pd.DataFrame(
         {
-            "setting": runs.groupby(plan.settings[:-1], dropna=False, sort=False).ngroup(),
-            "case": runs.groupby(["solver", *plan.cases[0].settings], sort=False).ngroup(),
-            "gap": np.log(runs.gap.clip(plan.config.goal, _NEVER).fillna(_NEVER)),
+            "setting": _groups(runs, list(config.axes)[:-1]),
+            "case": _groups(runs, ["solver", "model", *case_keys]),
+            "gap": np.log(runs.gap.clip(config.goal, _NEVER).fillna(_NEVER)),
             "passes": runs.passes_to_goal.fillna(np.inf).clip(upper=_NEVER),
         }
     )
     ranked = scores.groupby("setting").mean().round(9).sort_values(["gap", "passes"], kind="stable")
     return scores.setting.isin(ranked.drop_duplicates("case").index)
+
+
+def _groups(runs: pd.DataFrame, keys: list[str]) -> pd.Series:
+    return runs.groupby(list(dict.fromkeys(keys)), dropna=False, sort=False).ngroup()
 
 
 def monte_carlo_error(runs: pd.DataFrame, statistic: Callable[[pd.DataFrame], float]) -> float:

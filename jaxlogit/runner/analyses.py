@@ -1,7 +1,13 @@
 """Inference and decisions on a case's default fit."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
 
 from jaxlogit.data.dataset import row_column
 from jaxlogit.engine.folds import check_folds_are_no_term
@@ -9,10 +15,12 @@ from jaxlogit.inference.table import Table
 from jaxlogit.models.cross_validation import CrossValidation, cross_validate
 from jaxlogit.models.fit import fit as fit_data
 from jaxlogit.models.result import Fit
-from jaxlogit.runner.plan import NEED_HOLDOUT, Case
+from jaxlogit.runner.batch import case_settings
+from jaxlogit.runner.plan import NEED_HOLDOUT, PlannedRun
 from jaxlogit.runner.samples import Sample
-from jaxlogit.runner.schema import Section
+from jaxlogit.runner.schema import ANALYSES, Format, Section
 
+_FIGURES = "analyses"
 _SCALED = (
     "With data.scale, every term is a separate number whose unit is its standard deviation, "
     "a category's levels included."
@@ -21,57 +29,94 @@ _SCALED = (
 
 @dataclass(frozen=True)
 class Analysis:
+    """One section's result. A loaded one has no `fit`, and its `result` is its `numbers`."""
+
     name: str  # of the section
     settings: dict[str, Any]
     result: Any  # what the function or method of that name returned
-    fit: Fit
+    fit: Fit | None
+    numbers: Mapping[str, Any]
+    text: str
+    figures: list[dict[str, bytes]]  # each in every format, so that a report needs no refit
+
+    @classmethod
+    def of(cls, name: str, settings: dict[str, Any], result: Any, fit: Fit) -> "Analysis":
+        from jaxlogit.plots.coefficients import MOST_TERMS
+        from jaxlogit.plots.style import rendered
+
+        if isinstance(result, Table):
+            numbers = {"table": result.table, "notes": result.notes, **getattr(result, "stats", {})}
+            is_legible = fit.terms and len(result.table) <= MOST_TERMS
+            plots = [fit.plot(result)] if is_legible else []
+        elif isinstance(result, CrossValidation):
+            numbers, plots = (
+                result.to_dict(),
+                [result.plot(), result.path.plot(result.best_penalty)],
+            )
+        else:
+            numbers, plots = dict(result), [result.plot()]
+        figures = [{each: rendered(plot, each) for each in get_args(Format)} for plot in plots]
+        return cls(name, settings, result, fit, numbers, str(result), figures)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], folder: Path) -> "Analysis":
+        own = ("name", "settings", "text", "figures")
+        numbers = {key: saved[key] for key in saved if key not in own}
+        for key in numbers.keys() & {"table", "calibration"}:
+            numbers[key] = pd.DataFrame(numbers[key]).replace({"Inf": np.inf, "-Inf": -np.inf})
+        figures = [
+            {
+                kind: x if isinstance(x, bytes) else (folder / _FIGURES / Path(x).name).read_bytes()
+                for kind, x in figure.items()
+            }
+            for figure in saved["figures"]
+        ]
+        return cls(saved["name"], saved["settings"], numbers, None, numbers, saved["text"], figures)
 
     def to_json(self) -> dict[str, Any]:
-        found = self.result
-        if isinstance(found, Table):
-            found = {"table": found.table, "notes": found.notes, **getattr(found, "stats", {})}
-        elif isinstance(found, CrossValidation):
-            found = found.to_dict()
-        return {"name": self.name, "settings": self.settings, **found}
+        figures = [{kind: self._file(kind, each[kind]) for kind in each} for each in self.figures]
+        about = {"name": self.name, "settings": self.settings, "text": self.text}
+        return {**about, "figures": figures, **self.numbers}
 
-    def plots(self) -> list[Any]:
-        """A table with no terms, or too many to read, has no figure."""
-        from jaxlogit.plots.coefficients import MOST_TERMS
+    def files(self) -> dict[str, bytes]:
+        """Return its figures, by their paths in a run folder."""
+        return {self._file(kind, each[kind]): each[kind] for each in self.figures for kind in each}
 
-        found = self.result
-        if isinstance(found, CrossValidation):
-            return [found.plot(), found.path.plot(found.best_penalty)]
-        if not isinstance(found, Table):
-            return [found.plot()]
-        is_legible = self.fit.terms and len(found.table) <= MOST_TERMS
-        return [self.fit.plot(found)] if is_legible else []
+    def _file(self, kind: str, content: bytes) -> str:
+        name = self.name if self.name in ANALYSES else "analysis"
+        kind = kind if kind in get_args(Format) else "png"
+        return f"{_FIGURES}/{name}-{hashlib.sha256(content).hexdigest()[:8]}.{kind}"
 
 
-def analyse(sections: dict[str, Section], case: Case, sample: Sample) -> list[Analysis]:
-    train, analyses = sample.train, []
+def analyse(sections: dict[str, Section], case: PlannedRun, sample: Sample) -> list[Analysis]:
+    """Return the result of each section, for a run's choice of data and model."""
+    train, settings, analyses = sample.train, case_settings(case), []
+    is_scaled = case.data.section.scale
     if tuning := sections.pop("cross_validate", None):
         cv = _cross_validate(sample, case, **tuning.model_dump())
-        analyses.append(Analysis("cross_validate", case.settings, cv, fit := cv.fit))
+        analyses.append(Analysis.of("cross_validate", settings, cv, fit := cv.fit))
     else:
-        fit = fit_data(train.data, train.target, **train.keywords, **vars(case.model))
+        fit = fit_data(train.data, train.target, **train.keywords, **vars(case.model.options))
     for name, section in sections.items():
         keywords, arguments = section.model_dump(exclude_none=True), []
-        if "cluster" in keywords and case.data.scale:  # scaled rows hold only the terms
+        if "cluster" in keywords and is_scaled:  # scaled rows hold only the terms
             cluster = row_column(sample.whole, keywords["cluster"], "cluster")
             keywords["cluster"] = cluster[sample.training_rows]
         if name in NEED_HOLDOUT and (test := sample.test) is not None:
             arguments, keywords = [test.data, test.target], keywords | test.keywords
         result = getattr(fit, name)(*arguments, **keywords)
-        if case.data.scale and isinstance(result, Table):
+        if is_scaled and isinstance(result, Table):
             result = replace(result, notes=(*result.notes, _SCALED))
-        analyses.append(Analysis(name, case.settings, result, fit))
+        analyses.append(Analysis.of(name, settings, result, fit))
     return analyses
 
 
-def _cross_validate(sample: Sample, case: Case, folds: Any, **keywords: Any) -> CrossValidation:
-    if isinstance(folds, str) and case.data.scale:
+def _cross_validate(
+    sample: Sample, case: PlannedRun, folds: Any, **keywords: Any
+) -> CrossValidation:
+    if isinstance(folds, str) and case.data.section.scale:
         check_folds_are_no_term(sample.whole, folds)
         folds = row_column(sample.whole, folds, "folds")[sample.training_rows]
-    keywords |= sample.train.keywords | vars(case.model)
+    keywords |= sample.train.keywords | vars(case.model.options)
     del keywords["penalty"]
     return cross_validate(sample.train.data, sample.train.target, folds=folds, **keywords)

@@ -27,6 +27,10 @@ class Claim:
 
 
 def judge(expect: Expect, runs: pd.DataFrame) -> Claim:
+    for name in [expect.metric, *expect.where, *(expect.relative_to or {})]:
+        if name not in runs:
+            note = f"the runs have no {name!r}"
+            return Claim(expect.claim, _wording(expect), np.nan, np.nan, 0, ok=False, note=note)
     own = select(runs, expect.where)
     others = own if expect.relative_to is None else select(runs, expect.relative_to)
     chosen = runs.loc[own.index.union(others.index)]

@@ -1,95 +1,142 @@
 """What is measured on each run."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
-from jaxlogit.engine.estimate import Status
+from jaxlogit.data.load import load
+from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.predict import probabilities, scores_of
+from jaxlogit.engine.problem import Problem
+from jaxlogit.engine.replicates import fit_replicates
+from jaxlogit.errors import DataError
 from jaxlogit.inference import metrics
-from jaxlogit.inference.layout import INTERCEPT, outcome_labels
-from jaxlogit.runner.plan import HELD_OUT
-from jaxlogit.runner.racing import Run
+from jaxlogit.inference.intervals import INTERVAL_COLUMNS
+from jaxlogit.models.result import Fit
+from jaxlogit.options import DataOptions, ModelOptions
+from jaxlogit.runner.names import HELD_OUT
+from jaxlogit.runner.optima import coefficient_names
+from jaxlogit.runner.plan import Instruments
+from jaxlogit.runner.racing import FinishedRun
 from jaxlogit.runner.samples import row_weights
+from jaxlogit.runner.traces import gap, one_number
 
-HAS_OPTIMUM = (Status.CONVERGED, Status.SEPARATED)
-_WHOLE_STEPS, _SPACING = 200, 1.01  # a trace keeps its first steps, then steps 1% apart
+STATUS_SHARES = ("converged", "separated", "diverged", "failed")
 
 
-def measure(run: Run, goal: float) -> dict[str, Any]:
-    task, outcome = run.task, run.outcome
-    status, coef = outcome.status, outcome.theta[:, 1:]
+def of_fit(run: FinishedRun) -> dict[str, float]:
+    """Return the metrics of where a run ended."""
+    fit = run.fit
     found = {
-        "status": status.value,
-        **{name: int(status == name) for name in ("converged", "separated", "diverged")},
-        "steps": outcome.steps,
-        "objective": outcome.objective,
-        "gap": np.nan if outcome.is_limit else _gap(run, outcome.objective),
+        "steps": fit.steps,
+        "objective": fit.objective,
+        "seconds": fit.seconds,
         "rate_times_bound": run.rate_times_bound,
     }
-    if (trace := outcome.trace) is not None:
-        gaps = _gap(run, trace.objective)
-        worst_to_come = np.maximum.accumulate(gaps[::-1])[::-1]
-        found |= {
-            "objective": trace.objective[-1],  # on separated data, "auto" reports the limit
-            "gap": gaps[-1],
-            "gradient_norm": trace.gradient_norm[-1],
-            "passes": trace.passes[-1],
-            "passes_to_goal": np.min(trace.passes[worst_to_come < goal], initial=np.inf),
-        }
-    with np.errstate(all="ignore"):
-        if not outcome.is_limit:  # which is no finite estimate
-            found |= {"norm": np.linalg.norm(coef), **_against_truth(coef, task.sample.truth)}
-        if status != Status.SEPARATED:
-            found["distance"] = np.abs(outcome.theta - task.optimum.theta).max()
-        return found | _held_out(run)
+    if not fit.is_limit:  # which is no finite estimate
+        found["norm"] = np.linalg.norm(fit.theta[:, 1:]).item()
+        found |= _against_truth(run)
+    if run.planned.solver is not None:
+        found["gap"] = np.nan if fit.is_limit else float(gap(run, fit.objective))
+        if fit.status != Status.SEPARATED:
+            found["distance"] = np.abs(fit.theta - run.optimum.fit.theta).max()
+    return found
 
 
-def trace_columns(run: Run) -> dict[str, np.ndarray]:
-    trace, last = run.outcome.trace, run.outcome.steps
-    assert trace is not None
-    spaced = _SPACING ** np.arange(np.log(last + 1) / np.log(_SPACING))
-    steps = np.unique(np.r_[: min(last, _WHOLE_STEPS), spaced, last].astype(int))
-    columns = {name: column[steps] for name, column in trace._asdict().items()}
-    return {"step": steps, **columns, "gap": _gap(run, columns["objective"])}
+def of_trace(trace: dict[str, np.ndarray], goal: float) -> dict[str, float]:
+    """Return a trace's last values, and its cost until the gap stays below the goal."""
+    is_there = np.maximum.accumulate(trace["gap"][::-1])[::-1] < goal
+    found = {name: trace[name][-1] for name in ("objective", "gap", "gradient_norm", "passes")}
+    for cost in trace.keys() & {"passes", "seconds"}:
+        found[f"{cost}_to_goal"] = np.min(trace[cost][is_there], initial=np.inf)
+    return found
 
 
-def coefficient_columns(run: Run) -> dict[str, np.ndarray]:
-    theta, encoding = run.outcome.theta, run.task.sample.train.dataset.encoding
-    params = run.task.problem.family.model.param_names
-    classes = outcome_labels(encoding) if len(theta) > 1 else [encoding.positive]
+def of_own_metrics(run: FinishedRun, instruments: Instruments) -> dict[str, float]:
+    """Return what a researcher's metrics give. A mapping's keys become columns."""
+    found: dict[str, float] = {}
+    fit = Fit.of(run.fit.estimate, keep_trace=True) if instruments.own else None
+    for name, function in instruments.own.items():
+        value = function(fit, run.optimum.sample)
+        for key, each in value.items() if isinstance(value, Mapping) else [(name, value)]:
+            if key in found or (key != name and key in instruments.taken):
+                raise ValueError(f"metrics.{name}: The runs have a column {key!r}. Rename yours.")
+            found[str(key)] = one_number(np.nan if each is None else each, f"The metric {key!r}")
+    return found
+
+
+def on_held_out(runs: list[FinishedRun]) -> list[dict[str, float]]:
+    """Return each run's metrics on its held-out rows.
+
+    The calibration slope is that of a logistic regression on the predicted log odds (Cox, 1958).
+    """
+    found: list[dict[str, float]] = [{} for _ in runs]
+    calibrations: dict[int, Problem] = {}
+    for index, run in enumerate(runs):
+        family, test = run.optimum.problem.family, run.optimum.sample.test
+        if test is None or not family.properties.has_probabilities:
+            continue
+        rows, weights = test.dataset, row_weights(test.dataset)
+        if not np.isfinite(scores := scores_of(rows.X, run.fit.theta, rows.offset)).all():
+            continue
+        proba = probabilities(family, scores, run.fit.params)
+        found[index] = {name: getattr(metrics, name)(proba, rows.y, weights) for name in HELD_OUT}
+        log_odds = np.diff(np.log(proba))
+        is_defined = np.isfinite(log_odds).all() and np.ptp(rows.y[weights > 0]) > 0
+        if proba.shape[1] == 2 and is_defined and not run.fit.is_limit:
+            with load(log_odds, rows.y, DataOptions(weights=weights)) as dataset:
+                like = next(
+                    (p for p in calibrations.values() if p.dataset.soft == dataset.soft), None
+                )
+                calibrations[index] = Problem.of(dataset, ModelOptions(), like=like)
+    fits = fit_replicates(list(calibrations.values()))
+    for index, estimate in zip(calibrations, fits, strict=True):
+        found[index]["calibration_slope"] = _slope(estimate)
+    return found
+
+
+def coefficient_columns(run: FinishedRun) -> dict[str, np.ndarray]:
+    classes, terms = coefficient_names(run.optimum.problem)
     return {
-        "class": np.array([k for k in classes for _ in theta[0]] + [None] * len(params), object),
-        "term": np.array([INTERCEPT, *encoding.terms] * len(theta) + list(params), object),
-        "estimate": np.append(theta, run.outcome.params),
+        "class": np.array(classes, object),
+        "term": np.array(terms, object),
+        "estimate": np.append(run.fit.theta, run.fit.params),
+        **dict(zip(INTERVAL_COLUMNS, _intervals(run), strict=True)),
+        "truth": run.optimum.truth,
     }
 
 
-def _gap(run: Run, objective: Any) -> Any:
-    """Infinite where a run blew up, and NaN where the optimum itself is unknown."""
-    optimum = run.task.optimum
-    least = optimum.objective if optimum.status in HAS_OPTIMUM else np.nan
-    return np.where(np.isnan(objective), np.inf, objective) - least
+def _slope(estimate: Estimate | DataError) -> float:
+    if isinstance(estimate, DataError) or estimate.aliased.any():
+        return np.nan
+    return float(estimate.theta[1]) if estimate.status == Status.CONVERGED else np.nan
 
 
-def _against_truth(coef: np.ndarray, truth: np.ndarray | None) -> dict[str, float]:
-    if truth is None:
+def _intervals(run: FinishedRun) -> np.ndarray:
+    """A solver has the default summary's only if it reached the optimum."""
+    is_there = run.planned.solver is None or run.fit.status == Status.CONVERGED
+    return run.optimum.intervals if is_there else np.nan * run.optimum.intervals
+
+
+def _against_truth(run: FinishedRun) -> dict[str, float]:
+    """Return means over the slopes whose truth is known. An aliased one makes them NaN."""
+    layout, theta = run.optimum.problem.layout, run.fit.theta.ravel()
+    places = np.flatnonzero(np.isfinite(run.optimum.truth[: layout.n_coefficients]))
+    places = places[places % layout.width > 0]
+    if not len(places) or run.optimum.fit.estimate.aliased[places].any():
         return {}
-    error = coef[0] - truth
+    truth, coef, (_, lower, upper) = (
+        run.optimum.truth[places],
+        theta[places],
+        _intervals(run)[:, places],
+    )
+    error, width, count = coef - truth, (upper - lower).sum(), len(places)
     return {
-        "inflation": coef[0] @ truth / (truth @ truth),
-        "bias": np.mean(np.where(truth < 0, -error, error)),
-        "error": np.sqrt(np.mean(error**2)),
+        "inflation": coef @ truth / (truth @ truth),
+        "bias": np.where(truth < 0, -error, error).sum() / count,
+        "error": np.sqrt(error @ error / count),
+        "coverage": np.nan
+        if np.isnan(width)
+        else ((lower <= truth) & (truth <= upper)).sum() / count,
+        "interval_width": width / count,
     }
-
-
-def _held_out(run: Run) -> dict[str, float]:
-    family, sample = run.task.problem.family, run.task.sample
-    if sample.test is None or not family.properties.has_probabilities:
-        return {}
-    rows = sample.test.dataset
-    scores = scores_of(rows.X, run.outcome.theta, rows.offset)
-    if not np.isfinite(scores).all():
-        return {}
-    proba = probabilities(family, scores, run.outcome.params)
-    return {name: getattr(metrics, name)(proba, rows.y, row_weights(rows)) for name in HELD_OUT}

@@ -1,33 +1,74 @@
 """The default fits of an experiment, against which its solvers are measured."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from jaxlogit.core.penalty import restrict
 from jaxlogit.core.row_derivatives import HESSIAN
-from jaxlogit.engine.fit_one import fit_one
+from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.problem import Problem
+from jaxlogit.errors import DataError, suggest
+from jaxlogit.inference.layout import INTERCEPT, outcome_labels
 from jaxlogit.models.members import MemberFit
-from jaxlogit.runner.plan import Case
+from jaxlogit.options import ModelOptions
 from jaxlogit.runner.samples import Sample
 
 
+@dataclass
+class Problems:
+    """Makes problems. It traces a likelihood once, and reads a sample once for all penalties."""
+
+    _traced: dict[Hashable, Problem] = field(default_factory=dict)
+    _read: dict[Hashable, Problem] = field(default_factory=dict)
+
+    def of(self, sample: Sample, options: ModelOptions) -> Problem:
+        dataset, model = sample.train.dataset, (options.likelihood, options.prior)
+        if (sample, model) not in self._read:
+            kind = model, dataset.X.shape[1], len(dataset.encoding.classes), dataset.trials is None
+            problem = self._read[sample, model] = Problem.of(
+                dataset, options, like=self._traced.get(kind)
+            )
+            if not callable(problem.family.likelihood.params):  # those depend on the class counts
+                self._traced[kind] = problem
+        problem = self._read[sample, model]
+        return problem if problem.options is options else replace(problem, options=options)
+
+    def forget_samples(self) -> None:
+        self._read.clear()
+
+
+def coefficient_names(problem: Problem) -> tuple[list[object], list[str]]:
+    """Return the class and the term of each entry of theta."""
+    encoding, params = problem.dataset.encoding, problem.family.model.param_names
+    classes = outcome_labels(encoding) if problem.layout.n_scores > 1 else [encoding.positive]
+    terms = [INTERCEPT, *encoding.terms]
+    return [k for k in classes for _ in terms] + [None] * len(params), [
+        *terms * len(classes),
+        *params,
+    ]
+
+
 @dataclass(frozen=True, eq=False)
-class Task:
+class Optimum:
     """One objective to minimise, and where a default fit ends."""
 
-    case: Case
     sample: Sample
-    problem: Problem
-    optimum: MemberFit
+    fit: MemberFit
+    intervals: np.ndarray  # see `default_intervals`
+    truth: np.ndarray  # shaped like theta; NaN where it is not known
 
-    @classmethod
-    def of(cls, case: Case, sample: Sample) -> "Task":
-        problem = Problem.of(sample.train.dataset, case.model)
-        optimum = MemberFit.of(fit_one(problem))
-        return cls(case, sample, replace(problem, source=problem.source.afresh()), optimum)
+    @property
+    def problem(self) -> Problem:
+        return self.fit.estimate.problem
+
+    @property
+    def objective(self) -> float:
+        """NaN if the default fit did not get there."""
+        is_known = self.fit.status in (Status.CONVERGED, Status.SEPARATED)
+        return self.fit.objective if is_known else np.nan
 
     @cached_property
     def curvatures(self) -> tuple[float, float]:
@@ -35,19 +76,31 @@ class Task:
         from jaxlogit.solvers.optax_solver import safe_learning_rate  # Optax is slow to import
 
         objective = replace(self.problem.objective(), rows=self.problem.uncentred())
-        penalty, theta = objective.penalty, self._theta
+        penalty, theta = objective.penalty, self.fit.estimate.theta
         hessian = restrict(
             objective.evaluate(theta, HESSIAN).known_hessian, penalty.ridge, penalty.free
         )
         largest = np.linalg.eigvalsh(hessian[np.ix_(penalty.free, penalty.free)])[-1]
         return float(largest), 1 / float(safe_learning_rate(objective, self.problem.moments, theta))
 
-    def near_optimum(self, distance: float) -> tuple[object, ...]:
-        """An `init` at this distance from the optimum, in a direction that the seed picks."""
+    def nearby(self, distance: float) -> tuple[object, ...]:
+        """Return an `init` this far from the optimum, in a direction that the seed picks."""
         free = self.problem.objective().penalty.free
         away = np.random.default_rng([self.sample.seed, 2]).normal(size=free.shape) * free
-        return self.problem.as_init(self._theta + distance * away / np.linalg.norm(away))
+        return self.problem.as_init(
+            self.fit.estimate.theta + distance * away / np.linalg.norm(away)
+        )
 
-    @property
-    def _theta(self) -> np.ndarray:
-        return self.problem.layout.join(self.optimum.theta, self.optimum.params)
+
+def true_theta(sample: Sample, problem: Problem) -> np.ndarray:
+    """Return the truth in the order of theta, or refuse one that names no term."""
+    truth, (classes, terms) = sample.truth or {}, coefficient_names(problem)
+    keys: list[Hashable] = [
+        term if problem.layout.n_scores == 1 or label is None else (label, term)
+        for label, term in zip(classes, terms, strict=True)
+    ]
+    # Others may be parameters of another model, or levels that this draw lacks.
+    if truth.keys() - {INTERCEPT} and not truth.keys() & set(keys) - {INTERCEPT}:
+        first = next(key for key in truth if key != INTERCEPT)
+        raise DataError(f"truth names {first!r}, which is no term. {suggest(first, keys)}")
+    return np.array([truth.get(key, np.nan) for key in keys])

@@ -1,164 +1,188 @@
-"""From a config to the work it asks for. What can be refused without running is refused here."""
+"""From a config to the runs that it asks for. What can be refused without data is refused here."""
 
 import math
-import runpy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
-import jax
-
-from jaxlogit.core.model import Likelihood
 from jaxlogit.errors import suggest
 from jaxlogit.models.sweep import MOST_MEMBERS, combinations
-from jaxlogit.options import ModelOptions
-from jaxlogit.runner.entrants import Entrant, check_entrant, make_entrant, variable_keys
-from jaxlogit.runner.schema import Config, Data, Model, Solver
+from jaxlogit.runner.cases import DataCase, ModelCase, Settings, data_keys, model_keys
+from jaxlogit.runner.names import check_names, known_names
+from jaxlogit.runner.own_code import OwnCode, parameters
+from jaxlogit.runner.schema import Config, Model, Scalar, Solver
+from jaxlogit.runner.solvers import NamedSolver, variable_keys
+from jaxlogit.solvers.method import check_solver
 
-HELD_OUT = ("accuracy", "log_loss", "auc", "brier")  # metrics
 NEED_HOLDOUT = ("evaluate", "threshold")  # analyses
-_METRICS = ("converged", "separated", "diverged", "steps", "objective", "norm")
-_OPTIONAL_METRICS = {  # by what a config needs for them
-    "[solvers]": ("gap", "distance", "gradient_norm", "passes", "passes_to_goal"),
-    "per_curvature": ("rate_times_bound",),
-    "data.holdout": HELD_OUT,
-    "data.generator": ("inflation", "bias", "error"),
-}
 _MOST_ANALYSED_CASES = 50
 
 
+class PlannedRun(NamedTuple):
+    data: DataCase
+    model: ModelCase
+    solver: NamedSolver | None  # without one, it is the default fit
+    settings: Settings  # the solver's part of the grid
+    seed: int
+
+    def labels(self) -> Settings:
+        """Return the columns that tell it from other runs."""
+        names = {"solver": self.solver.name if self.solver else "auto", "model": self.model.name}
+        return (
+            names | self.data.settings | self.model.settings | self.settings | {"seed": self.seed}
+        )
+
+
+class Instruments(NamedTuple):
+    """What measures every run."""
+
+    goal: float
+    built_in: list[str]  # the metrics that this config gives
+    own: dict[str, Callable[..., object]]
+    taken: list[str]  # names that a metric's mapping cannot use
+    files: set[str]  # of a researcher's code
+
+
 @dataclass(frozen=True)
-class Case:
-    """One choice of data and model, and so one optimum for each data set."""
-
-    settings: dict[str, Any]
-    data: Data
-    model: ModelOptions
-
-
-@dataclass(frozen=True)
-class Plan:
-    config: Config
-    cases: list[Case]
-    entrants: list[Entrant]  # with none, the runs are the default fits
-    seeds: list[int]
-    n_runs: int
+class RunPlan:
+    data: list[DataCase]
+    models: list[ModelCase]
+    solvers: list[NamedSolver]
+    runs: list[PlannedRun]
+    instruments: Instruments
 
     @property
-    def settings(self) -> list[str]:
-        """The columns that tell runs apart."""
-        return ["solver", *self.config.grid, "seed"]
-
-    @property
-    def metrics(self) -> list[str]:
-        has = {
-            "[solvers]": self.entrants,
-            "per_curvature": any(each.section.per_curvature for each in self.entrants),
-            "data.holdout": any(case.data.holdout for case in self.cases),
-            "data.generator": self.config.data.generator,
+    def roles(self) -> dict[str, list[str]]:
+        """The keys of the grid that choose the data, and those that choose the model."""
+        return {
+            "data": list(dict.fromkeys(key for case in self.data for key in case.settings)),
+            "model": list(dict.fromkeys(key for case in self.models for key in case.settings)),
         }
-        return [*_METRICS, *(name for need in has if has[need] for name in _OPTIONAL_METRICS[need])]
+
+    def shard(self, index: int, count: int) -> list[PlannedRun]:
+        """Deal out the runs in turn. Those on one draw stay together."""
+        places: dict[object, int] = {}
+        units = (
+            (run.data, run.seed) if run.data.section.is_simulation else k
+            for k, run in enumerate(self.runs)
+        )
+        turns = [places.setdefault(unit, len(places)) % count for unit in units]
+        return [run for run, turn in zip(self.runs, turns, strict=True) if turn == index]
 
 
-def make_plan(config: Config) -> Plan:
-    """Call under `host_settings`, since it may run a file that defines a likelihood."""
-    grid, seeds = config.grid, config.seeds
-    seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
-    if "seed" in grid:
-        raise ValueError("grid.seed: Set seeds at the top of the config instead.")
-    shared = {key: grid[key] for key in grid if key in Data.model_fields | Model.model_fields}
-    entrants = [make_entrant(name, section, grid) for name, section in config.solvers.items()]
-    _refuse_unused([key for key in grid if key not in shared], entrants)
+def make_plan(config: Config, code: OwnCode) -> RunPlan:
+    """Call it under `host_settings`, since it may run a file that defines a likelihood."""
+    grid = config.grid
+    for key, remedy in (
+        ("seed", "seeds at the top"),
+        ("model", "[models]"),
+        ("solver", "[solvers]"),
+    ):
+        if key in grid:
+            raise ValueError(f"grid.{key}: Use {remedy} of the config instead.")
+    solvers = [
+        NamedSolver.of(name, section, grid, code) for name, section in config.solvers.items()
+    ]
+    model_choices = [
+        (str(name), settings)
+        for name in config.axes["model"]
+        for settings in _choices(
+            grid, "likelihood", partial(model_keys, config, str(name), code=code)
+        )
+    ]
+    taken = {key for _, each in model_choices for key in each}
+    taken |= {key for each in solvers for key in each.grid}
+    untaken = [key for key in grid if key not in taken and key not in Model.model_fields]
+    of_data = partial(data_keys, config, code=code, untaken=untaken)
+    data_choices = list(_choices(grid, "generator", of_data))
+    taken |= {key for each in data_choices for key in each}
+    valid = [*of_data(data_choices[0]), *model_keys(config, *model_choices[0], code)]
+    for key in grid:
+        if key not in taken:
+            _refuse_unused(key, valid, solvers)
+    _check_count(len(data_choices) * len(model_choices))
 
-    def count(grid: dict[str, list[Any]], is_random: bool) -> int:
-        repeats = len(seeds) if is_random or config.data.is_simulation else 1
-        return repeats * math.prod(map(len, grid.values()))
-
-    n_runs = sum(count(shared | each.grid, each.is_random) for each in entrants)
-    if (n_runs := n_runs or count(shared, False)) > MOST_MEMBERS:
-        raise ValueError(f"The grid and seeds make {n_runs:,} runs: the limit is {MOST_MEMBERS:,}.")
-    for entrant in entrants:
-        check_entrant(entrant)
-    load = cache(_defined_in_file)
-    cases = [_case(config, settings, load) for settings in combinations(shared)]
-    plan = Plan(config, cases, entrants, seeds, n_runs)
-    _check_names(plan)
-    _check_analyses(plan)
-    return plan
-
-
-def _case(config: Config, settings: dict[str, Any], load: Callable[[str, str], Any]) -> Case:
-    data, model = config.data.varied(settings), config.model.varied(settings)
-    if model.firth and config.solvers:
-        raise ValueError("model.firth: Firth's fit has a solver of its own. Leave out [solvers].")
-    keywords = model.keywords(ModelOptions)
-    for key in ("likelihood", "prior"):
-        if ":" in keywords.get(key, ""):
-            keywords[key] = load(key, keywords[key])
-    return Case(settings, data, ModelOptions(**keywords))
-
-
-def _defined_in_file(key: str, reference: str) -> Callable[..., Any]:
-    """The function or Likelihood that "file.py:name" names."""
-    file, _, name = reference.rpartition(":")
-    try:
-        names = runpy.run_path(file)
-        is_bare = key == "likelihood" and name in names and not isinstance(names[name], Likelihood)
-        if name in names and not (is_bare and jax.eval_shape(names[name], 0.0, 1.0).shape != ()):
-            return names[name]
-    except (Exception, SystemExit) as error:
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        raise ValueError(f"model.{key}: {reference} stopped with {cause}") from error
-    if name in names:
-        raise ValueError(f"model.{key}: {name}(score, label) must return one number.")
-    functions = [each for each in names if callable(names[each])]
-    raise ValueError(f"model.{key}: {file} has no {name!r}. {suggest(name, functions)}")
+    data = [DataCase.of(config, settings, code) for settings in data_choices]
+    models = [ModelCase.of(config, *choice, code) for choice in model_choices]
+    _check_pairs(models, solvers)
+    _check_analyses(config, data, len(models))
+    names = known_names(config, any(each.section.holdout for each in data))
+    check_names(config, names)
+    own = {name: code.get(config.metrics[name], f"metrics.{name}") for name in config.metrics}
+    for function in own.values():
+        parameters(function)
+    instruments = Instruments(config.goal, names.built_in, own, names.reserved, code.files)
+    return RunPlan(data, models, solvers, _runs(config, data, models, solvers), instruments)
 
 
-def _refuse_unused(keys: list[str], entrants: list[Entrant]) -> None:
-    valid = [*Data.model_fields, *Model.model_fields, *variable_keys("gradient")]
-    valid += [key for each in entrants for key in variable_keys(each.options.solver)]
-    for key in keys:
-        if any(key in each.grid for each in entrants):
-            continue
-        if key in valid:
-            raise ValueError(f"grid.{key}: No solver in [solvers] takes it and leaves it unset.")
-        if key in Solver.model_fields:
-            raise ValueError(f"grid.{key}: Give each value its own section of [solvers] instead.")
-        raise ValueError(f"grid: Unknown key {key!r}. {suggest(key, valid)}")
+def _choices(
+    grid: dict[str, list[Scalar]], first: str, keys: Callable[[Settings], list[str]]
+) -> Iterator[Settings]:
+    """Yield each combination of the `keys`, which may depend on the value of the key `first`."""
+    is_varied = first in grid and first in keys({first: grid[first][0]})
+    for choice in combinations({first: grid[first]} if is_varied else {}):
+        own = {key: grid[key] for key in grid if key in keys(choice) and key != first}
+        _check_count(math.prod(map(len, own.values())))
+        yield from (choice | rest for rest in combinations(own))
 
 
-def _check_names(plan: Plan) -> None:
-    """Refuse a claim or a figure that names what the runs will not have."""
-    metrics, settings = plan.metrics, [*plan.settings, "status", "best"]
+def _runs(
+    config: Config, data: list[DataCase], models: list[ModelCase], solvers: list[NamedSolver]
+) -> list[PlannedRun]:
+    every_seed, runs = config.seed_list, []
+    each_solver: list[NamedSolver | None] = [*solvers] or [None]
 
-    def require(place: str, names: Iterable[str], valid: list[str]) -> None:
-        for name in names:
-            if name not in valid:
-                needs = [need for need, given in _OPTIONAL_METRICS.items() if name in given]
-                is_absent = needs and name not in metrics
-                remedy = f"It needs {needs[0]}." if is_absent else suggest(name, valid)
-                raise ValueError(f"{place}: The runs have no {name!r}. {remedy}")
+    def seeds(case: DataCase, solver: NamedSolver | None) -> list[int]:
+        is_random = case.section.is_simulation or (solver is not None and solver.is_random)
+        return every_seed if is_random else every_seed[:1]
 
-    for index, each in enumerate(plan.config.expect, 1):
-        require(f"expect[{index}].metric", [each.metric], metrics)
-        require(f"expect[{index}].where", each.where | (each.relative_to or {}), settings + metrics)
-        numeric = [k for k, v in plan.config.grid.items() if not any(isinstance(x, str) for x in v)]
-        require(f"expect[{index}].along", filter(None, [each.along]), numeric)
-    for index, figure in enumerate(plan.config.figure, 1):
-        require(f"figure[{index}].x", [figure.x], [*plan.settings, "step", "passes"])
-        valid = ["gap", "objective", "gradient_norm"] if figure.is_trace else metrics
-        require(f"figure[{index}].y", [figure.y], valid)
-        require(f"figure[{index}]", [figure.by, *figure.where], settings + metrics)
+    sizes = {each: math.prod(map(len, each.grid.values())) if each else 1 for each in each_solver}
+    _check_count(len(models) * sum(sizes[s] * len(seeds(d, s)) for d in data for s in sizes))
+    for solver in each_solver:
+        settings = combinations(solver.grid if solver else {})
+        runs += [
+            PlannedRun(case, model, solver, setting, seed)
+            for case in data
+            for model in models
+            for setting in settings
+            for seed in seeds(case, solver)
+        ]
+    return runs
 
 
-def _check_analyses(plan: Plan) -> None:
-    for name in plan.config.analyses:
-        if name in NEED_HOLDOUT and not all(case.data.holdout for case in plan.cases):
+def _check_count(count: int) -> None:
+    if count > MOST_MEMBERS:
+        raise ValueError(f"The grid and seeds make {count:,} runs: the limit is {MOST_MEMBERS:,}.")
+
+
+def _refuse_unused(key: str, valid: list[str], solvers: list[NamedSolver]) -> None:
+    of_solvers = variable_keys("gradient")
+    of_solvers += [name for each in solvers for name in variable_keys(each.options.solver)]
+    if key in Model.model_fields:
+        raise ValueError(f"grid.{key}: Every model in [models] sets it, so none takes the grid's.")
+    if key in of_solvers:
+        raise ValueError(f"grid.{key}: No solver in [solvers] takes it and leaves it unset.")
+    if key in Solver.model_fields:
+        raise ValueError(f"grid.{key}: Give each value its own section of [solvers] instead.")
+    raise ValueError(f"grid: Unknown key {key!r}. {suggest(key, [*valid, *of_solvers])}")
+
+
+def _check_pairs(models: list[ModelCase], solvers: list[NamedSolver]) -> None:
+    has_lasso = any(each.options.penalty > 0 and each.options.l1_ratio > 0 for each in models)
+    for solver in solvers if has_lasso else ():
+        try:
+            check_solver(solver.options, has_lasso)
+        except ValueError as error:
+            raise ValueError(f"solvers.{solver.name}: {error}") from None
+
+
+def _check_analyses(config: Config, data: list[DataCase], n_models: int) -> None:
+    for name in config.analyses:
+        if name in NEED_HOLDOUT and not all(case.section.holdout for case in data):
             raise ValueError(f"[{name}] needs held-out rows. Set data.holdout, such as 0.25.")
-        if len(plan.cases) > _MOST_ANALYSED_CASES:
+        if (count := len(data) * n_models) > _MOST_ANALYSED_CASES:
             raise ValueError(
-                f"[{name}] would be repeated for {len(plan.cases):,} settings of data and model, "
+                f"[{name}] would be repeated for {count:,} settings of data and model, "
                 f"and the limit is {_MOST_ANALYSED_CASES}."
             )

@@ -1,84 +1,100 @@
-"""A solver's runs: its settings and seeds on each task, in batches that run under `vmap`."""
+"""A solver's runs: its settings and seeds on each objective, in batches that run under `vmap`."""
 
-import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxlogit.engine.estimate import Status
-from jaxlogit.models.members import Member, MemberFit, fit_members
-from jaxlogit.models.sweep import combinations
-from jaxlogit.runner.entrants import Entrant
-from jaxlogit.runner.optima import Task
+from jaxlogit.errors import DataError
+from jaxlogit.models.members import Measuring, Member, MemberFit, fit_members
+from jaxlogit.runner.optima import Optimum
+from jaxlogit.runner.plan import PlannedRun
+from jaxlogit.runner.solvers import NamedSolver
 
-_BATCH_STEPS, _USUAL_STEPS = 2**23, 10_000  # traced, in one batch and in one run
+_BATCH_STEPS, _USUAL_STEPS = 2**21, 10_000  # traced, in one batch and in one run
+# Runs in each program, however many there are, so that no digit depends on how work is split.
+WIDTH = 8
+_WHOLE_STEPS, _SPACING = 200, 1.01  # a trace keeps its first steps, then steps 1% apart
 
-Entry = tuple[Task, dict[str, Any]]  # with the solver's part of the grid, and the seed
+Entry = tuple[PlannedRun, Optimum]
 
 
-class Run(NamedTuple):
-    task: Task
-    settings: dict[str, Any]
-    outcome: MemberFit
+class FinishedRun(NamedTuple):
+    planned: PlannedRun
+    optimum: Optimum
+    fit: MemberFit
     rate_times_bound: float = math.nan
 
 
-def evenly(items: list[Any], most: int) -> Iterator[list[Any]]:
-    """Chunks of about one size, which bound memory and compile once."""
-    size = math.ceil(len(items) / math.ceil(len(items) / max(most, 1)))
-    return (items[first : first + size] for first in range(0, len(items), size))
+def kept_steps(last: int) -> np.ndarray:
+    """Return the steps that a trace keeps."""
+    spaced = _SPACING ** np.arange(np.log(last + 1) / np.log(_SPACING))
+    return np.unique(np.r_[: min(last, _WHOLE_STEPS), spaced, last].astype(int))
 
 
-def batches(entrant: Entrant, tasks: list[list[Task]], seeds: list[int]) -> Iterator[list[Entry]]:
-    """A batch has one setting on many data sets, or else many settings on one.
-
-    `tasks` has a row for each penalty and a column for each data set.
-    """
-    case = tasks[0][0].case
-    if (
-        len(tasks[0]) > 1
-        and len({(task.problem.source.n_rows, task.problem.layout) for task in tasks[0]}) == 1
-    ):
-        for row, settings in itertools.product(tasks, combinations(entrant.grid)):
-            yield [(task, settings | {"seed": task.sample.seed}) for task in row]
-        return
-    steps = max(_USUAL_STEPS, *entrant.grid.get("max_steps", [entrant.section.max_steps or 0]))
-    repeats = entrant.is_random and not case.data.is_simulation
-    for column in zip(*tasks, strict=True):
-        grid = entrant.grid | {"seed": seeds if repeats else [column[0].sample.seed]}
-        yield from evenly([*itertools.product(column, combinations(grid))], _BATCH_STEPS // steps)
+def check_start(solver: NamedSolver, optimum: Optimum) -> None:
+    section, status = solver.section, optimum.fit.status
+    if (section.start_near or section.per_curvature) and status != Status.CONVERGED:
+        raise DataError(
+            f"solvers.{solver.name}: start_near and per_curvature need an optimum, but the "
+            f"default fit is {status.value!r}. Give the model a penalty."
+        )
 
 
-def race(entrant: Entrant, batch: list[Entry], report: Callable[[float], None]) -> list[Run]:
-    """`report` is told how many runs' worth of the batch is done."""
-    tasks, members = [task for task, _ in batch], [_member(entrant, *entry) for entry in batch]
-    # Tasks on one sample differ only in their penalty, which each member brings.
-    problems = [(tasks[0] if task.sample is tasks[0].sample else task).problem for task in tasks]
-    outcomes = fit_members(
-        problems, entrant.options, members, lambda share: report(share * len(batch))
+def batches(solver: NamedSolver, entries: list[Entry]) -> Iterator[list[Entry]]:
+    """Yield runs on data of one shape, few enough for their traces to fit in memory."""
+    groups = defaultdict(list)
+    for entry in entries:
+        problem = entry[1].problem
+        groups[problem.source.n_rows, problem.layout].append(entry)
+    steps = max(
+        _USUAL_STEPS, *map(int, solver.grid.get("max_steps", [solver.section.max_steps or 0]))
+    )
+    size = WIDTH * max(_BATCH_STEPS // steps // WIDTH, 1)
+    for group in groups.values():
+        yield from (group[first : first + size] for first in range(0, len(group), size))
+
+
+def race(
+    solver: NamedSolver, batch: list[Entry], report: Callable[[float], None]
+) -> list[FinishedRun]:
+    """Run a batch. `report` is told how many runs' worth of it is done."""
+    planned = batch[0][0]
+    is_simulation = planned.data.section.is_simulation
+    is_many = (
+        is_simulation or solver.grid or solver.is_random or "penalty" in planned.model.settings
+    )
+    measuring = Measuring(
+        WIDTH if is_many else 1,
+        is_simulation,
+        kept_steps if solver.needs_iterates else None,
+        solver.is_timed,
+    )
+    members = [_member(solver, *entry) for entry in batch]
+    # Objectives on one sample differ only in their penalty, which each member brings.
+    by_sample = {optimum.sample: optimum.problem for _, optimum in batch}
+    problems = [by_sample[optimum.sample] for _, optimum in batch]
+    fits = fit_members(
+        problems, solver.options, members, lambda share: report(share * len(batch)), measuring
     )
     runs = []
-    for (task, settings), member, outcome in zip(batch, members, outcomes, strict=True):
-        bound = task.curvatures[1] if entrant.section.per_curvature else math.nan
-        runs.append(Run(task, settings, outcome, member.get("learning_rate", 0) * bound))
+    for (planned, optimum), member, fit in zip(batch, members, fits, strict=True):
+        bound = optimum.curvatures[1] if solver.section.per_curvature else math.nan
+        runs.append(FinishedRun(planned, optimum, fit, member.get("learning_rate", 0) * bound))
     return runs
 
 
-def _member(entrant: Entrant, task: Task, settings: dict[str, Any]) -> Member:
-    section, status = entrant.section, task.optimum.status
-    if (section.start_near or section.per_curvature) and status != Status.CONVERGED:
-        raise ValueError(
-            f"solvers.{entrant.name}: start_near and per_curvature need an optimum, but the "
-            f"default fit is {status.value!r}. Give the model a penalty."
-        )
-    member = entrant.arguments | settings | {"penalty": task.case.model.penalty}
-    member["seed"] += section.seed
+def _member(solver: NamedSolver, planned: PlannedRun, optimum: Optimum) -> Member:
+    section = solver.section
+    member: Member = solver.arguments | planned.settings
+    member |= {"penalty": planned.model.options.penalty, "seed": planned.seed + section.seed}
     if section.init is not None:
         member["init"] = np.array(section.init)
     if section.start_near:
-        member["init"] = task.near_optimum(section.start_near)
+        member["init"] = optimum.nearby(section.start_near)
     if section.per_curvature:
-        member["learning_rate"] *= 1 / task.curvatures[0]
+        member["learning_rate"] *= 1 / optimum.curvatures[0]
     return member

@@ -1,81 +1,126 @@
-"""What `run` returns."""
+"""What `run` and `load_run` return."""
 
-from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from jaxlogit.runner.aggregate import describe, mean_and_error, show
+from jaxlogit import markup
+from jaxlogit.runner.aggregate import describe, is_best, run_keys
 from jaxlogit.runner.analyses import Analysis
-from jaxlogit.runner.claims import Claim
-from jaxlogit.runner.plan import HELD_OUT, Plan
-from jaxlogit.solvers.loop import Trace
+from jaxlogit.runner.batch import Row
+from jaxlogit.runner.claims import Claim, judge
+from jaxlogit.runner.names import TRACED
+from jaxlogit.runner.overview import overview
+from jaxlogit.runner.schema import Config
 from jaxlogit.text import printable
 from jaxlogit.verification.verify import Report
 
+FORMAT = 2  # of a run folder. That of jaxlogit 0.1.0 has no number
+TABLES = {"traces": ["run", *TRACED], "coefficients": ["run", "class", "term", "estimate"]}
 _PRINTED_ROWS = 40
 
 
+@dataclass(eq=False, repr=False)
 class Experiment:
     """An experiment's results. `traces` and `coefficients` refer to `runs` by its column `run`."""
 
-    def __init__(self, plan: Plan, folder: Path) -> None:
-        self.plan, self.folder, self.complete = plan, folder, False
-        self.runs = pd.DataFrame()
-        self.traces = pd.DataFrame(columns=["run", "step", *Trace._fields, "gap"])
-        self.coefficients = pd.DataFrame()
-        self.timing = pd.DataFrame()  # seconds of compiling and of running, for each task
-        self.claims: list[Claim] = []  # judged only when complete
-        self.verification: dict[str, Report] = {}
-        self.analyses: list[Analysis] = []
-        self.notes: list[str] = []
-        self.provenance: dict[str, Any] = {}
+    config: Config
+    folder: Path
+    planned_runs: int
+    roles: dict[str, list[str]]  # the keys of the grid that choose the "data", and the "model"
+    provenance: dict[str, Any]
+    code: dict[str, bytes] = field(default_factory=dict)  # by its path in the folder
+    complete: bool = False
+    runs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    traces: pd.DataFrame = field(default_factory=pd.DataFrame)
+    coefficients: pd.DataFrame = field(default_factory=pd.DataFrame)
+    timing: pd.DataFrame = field(default_factory=pd.DataFrame)  # seconds, for each task
+    claims: list[Claim] = field(default_factory=list)  # judged only when complete
+    verification: dict[str, Report] = field(default_factory=dict)
+    analyses: list[Analysis] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         """Whether it finished, with every claim true and every verification passed."""
-        checks: list[Any] = [*self.claims, *self.verification.values()]
+        checks: list[Claim | Report] = [*self.claims, *self.verification.values()]
         return self.complete and all(each.ok for each in checks)
 
     @property
     def count(self) -> str:
+        if not self.complete:
+            return f"{len(self.runs):,} of {self.planned_runs:,} runs"
         return "1 run" if len(self.runs) == 1 else f"{len(self.runs):,} runs"
 
     def overview(self) -> pd.DataFrame:
-        """As text, a row for each case and solver at its best setting, over all of its seeds."""
-        best, settings, rows = self.runs[self.runs.best], self.plan.settings[:-1], []
-        shown = ["gap", "passes_to_goal"] if self.plan.entrants else ["steps"]
-        shown += ["objective", *HELD_OUT[:2]]
-        shown += ["inflation", "bias"] if self.plan.config.data.is_simulation else []
-        for values, runs in best.groupby(settings, dropna=False, sort=False):
-            row = {k: "" if pd.isna(v) else show(v) for k, v in zip(settings, values, strict=True)}
-            row["status"] = tally(runs.status) if len(runs) > 1 else runs.status.iloc[0]
-            rows.append(row | {name: _summed_up(runs, name) for name in shown if name in runs})
-        table = pd.DataFrame(rows)
-        return table if self.plan.entrants or table.empty else table.drop(columns="solver")
+        """Return, as text, a row for each case and solver at its best setting, over its seeds."""
+        return overview(self.runs, self.config)
+
+    def to_latex(self) -> str:
+        """Return the overview as a LaTeX `tabular`, which needs no package."""
+        return markup.to_latex(self.overview())
+
+    def to_markdown(self) -> str:
+        """Return the overview as a Markdown table."""
+        return markup.to_markdown(self.overview())
+
+    def fill(self, rows: list[Row], tables: dict[str, list[pd.DataFrame]]) -> None:
+        """Take these results, and number them in the config's order, whatever order they came in.
+
+        In `tables`, `run` is an index into `rows`.
+        """
+        axes = self.config.axes
+        places: list[dict[object, int]] = [
+            {value: k for k, value in enumerate(values)} for values in axes.values()
+        ]
+        ranks = [
+            [each.get(x, -1) for each, x in zip(places, key, strict=True)]
+            for key in run_keys(rows, axes)
+        ]
+        order = sorted(range(len(rows)), key=ranks.__getitem__)
+        last = ["reason", "data_hash"]
+        names = dict.fromkeys([*axes, "status", *(name for row in rows for name in row)])
+        columns = [name for name in names if name not in ("run", "best", *last)] + last
+        runs = pd.DataFrame([rows[k] for k in order], columns=columns)
+        runs.insert(0, "run", np.arange(len(runs)))
+        keys = [*self.roles["data"], *self.roles["model"]]
+        self.runs = runs.assign(best=is_best(runs, self.config, keys))
+        numbers = np.argsort(order)
+        for name, first in TABLES.items():
+            parts = [each for each in tables.get(name, []) if len(each)]
+            table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=first)
+            table["run"] = numbers[table.run.to_numpy(int)]
+            setattr(self, name, table.sort_values("run", kind="stable", ignore_index=True))
+
+    def judge_claims(self) -> None:
+        self.claims = [judge(each, self.runs) for each in self.config.expect if self.complete]
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "title": self.plan.config.title,
+            "format": FORMAT,
+            "title": self.config.title,
             "complete": self.complete,
             "ok": self.ok,
-            "planned_runs": self.plan.n_runs,
+            "planned_runs": self.planned_runs,
             "claims": [asdict(claim) for claim in self.claims],
             "verification": {k: {"ok": v.ok, **asdict(v)} for k, v in self.verification.items()},
             "notes": self.notes,
             **self.provenance,
+            "config": self.config.to_toml(),
+            "roles": self.roles,
             "timing": self.timing,
             "analyses": [each.to_json() for each in self.analyses],
             "runs": self.runs,
         }
 
     def __repr__(self) -> str:
-        overview = self.overview().map(printable)
-        parts = [f"{printable(self.plan.config.title)}: {self.count}"]
-        parts.append(overview.to_string(index=False, max_rows=_PRINTED_ROWS))
-        parts += [f"{describe(each.settings)}\n{each.result}".strip() for each in self.analyses]
+        table = self.overview().map(printable)
+        parts = [f"{printable(self.config.title)}: {self.count}"]
+        parts += [table.to_string(index=False, max_rows=_PRINTED_ROWS)] * (len(table) > 0)
+        parts += [f"{describe(each.settings)}\n{each.text}".strip() for each in self.analyses]
         checks = [
             f"PASS  closed forms of {name}" if report.ok else f"{report}"
             for name, report in self.verification.items()
@@ -84,19 +129,7 @@ class Experiment:
             lead = f"{printable(claim.claim)}\n      " if claim.claim else ""
             verdict = "PASS" if claim.ok else "FAIL"
             checks.append(f"{verdict}  {lead}{printable(claim.expected)}: {claim.shown}")
+        if self.config.expect and not self.complete:
+            checks.append("The claims are checked once all runs are done.")
         parts += ["\n".join(checks), f"Report: {self.folder / 'report.html'}"]
         return "\n".join(map(printable, "\n\n".join(filter(None, parts)).split("\n")))
-
-
-def tally(statuses: pd.Series) -> str:
-    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).most_common())
-
-
-def _summed_up(runs: pd.DataFrame, metric: str) -> str:
-    mean, error = mean_and_error(runs, metric)
-    if pd.isna(mean):
-        return ""
-    if metric == "passes_to_goal" and mean == float("inf"):
-        return "not reached"
-    digits = {"gap": 2, "objective": 6}.get(metric, 4)
-    return f"{mean:.{digits}g}" + (f" ± {error:.2g}" if error > 1e-14 * abs(mean) else "")

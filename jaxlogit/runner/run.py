@@ -1,114 +1,205 @@
-"""`run`: data x model x solvers x grid x seeds, from a config to a report."""
+"""`run`: data x models x solvers x grid x seeds, from a config to a report."""
 
-import math
+import platform
+import re
+import time
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable
-from itertools import chain
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from importlib.metadata import version
+from pathlib import Path
+
+import jax
 
 from jaxlogit.engine import progress
 from jaxlogit.engine.host import host_settings
 from jaxlogit.errors import FitWarning, warn
-from jaxlogit.runner.analyses import analyse
-from jaxlogit.runner.config import read_config
-from jaxlogit.runner.folder import Folder
-from jaxlogit.runner.measures import HAS_OPTIMUM
-from jaxlogit.runner.optima import Task
-from jaxlogit.runner.plan import Case, Plan, make_plan
-from jaxlogit.runner.racing import Run, batches, evenly, race
+from jaxlogit.runner.aggregate import describe, run_keys
+from jaxlogit.runner.config import ConfigSource, read_config
+from jaxlogit.runner.examine import check_data, examine
+from jaxlogit.runner.execute import Worker, grouped
+from jaxlogit.runner.folder import RESULTS, Folder
+from jaxlogit.runner.merging import changes
+from jaxlogit.runner.own_code import OwnCode
+from jaxlogit.runner.plan import PlannedRun, RunPlan, make_plan
 from jaxlogit.runner.record import Record
-from jaxlogit.runner.result import Experiment
-from jaxlogit.runner.samples import Sample, make_sample
-from jaxlogit.runner.schema import Data, Model
-from jaxlogit.verification.builtin import verify_closed_forms
+from jaxlogit.runner.report import write_folder, write_sources
+from jaxlogit.runner.result import TABLES, Experiment
+from jaxlogit.runner.saved import read_folder
+from jaxlogit.runner.schema import Config
 
-_CHUNK_CELLS, _CHUNK_SEEDS = 2**22, 256  # of the data sets that are held and fitted together
-_CHUNK_PENALTIES = 32
+_PACKAGES = ("jaxlogit", "jax", "jaxlib", "optax", "numpy", "pandas", "scikit-learn")
 
 
-def run(config: Any, *, overrides: Iterable[str] = (), out: Any = None) -> Experiment:
+def run(
+    config: ConfigSource,
+    *,
+    overrides: Iterable[str] = (),
+    out: str | Path | None = None,
+    resume: bool = False,
+    shard: str | tuple[int, int] | None = None,
+    executor: Executor | None = None,
+) -> Experiment:
     """Run an experiment, check its claims, and write its results and report into a folder.
 
-    `config` is a TOML file's path, the name of a config that ships with jaxlogit, or a dict.
-    `overrides` are settings such as "model.penalty=0.01". `out` is the folder, by default a new
-    one under runs/. A false claim raises nothing: see `ok`.
+    A false claim raises nothing: see `ok`.
 
+    Parameters
+    ----------
+    config
+        A TOML file's path, the name of a config that ships with jaxlogit, or a dict. A dict may
+        hold a researcher's own functions, likelihoods and Optax transforms themselves.
+    overrides
+        Settings such as "model.penalty=0.01".
+    out
+        The folder. By default, a new one under runs/.
+    resume
+        Whether to run only what `out` lacks: after an interruption, or for more seeds, grid
+        points, models or solvers. Any other change is refused.
+    shard
+        "I/N" or (I, N), to run one of N parts, counted from 0. `load_run` merges their folders.
+    executor
+        A `concurrent.futures.Executor` to do the runs. A pool of processes must use spawn.
+
+    Examples
+    --------
     >>> experiment = jl.run("quickstart")
     >>> experiment.ok, experiment.runs, experiment.folder
     """
-    settings, name = read_config(config, [overrides] if isinstance(overrides, str) else overrides)
+    part = _parse_shard(shard)
+    if resume and out is None:
+        raise ValueError("To resume a run, name its folder with out.")
+    if not (executor is None or isinstance(executor, Executor)):
+        raise ValueError(
+            "executor must be a concurrent.futures.Executor. Dask's is client.get_executor()."
+        )
     with host_settings(), progress.showing("Running"):
-        plan = make_plan(settings)
-        record = Record(plan, Folder(out, name))
-        try:
-            record.begin()
-            with warnings.catch_warnings(action="ignore", category=FitWarning):  # see the statuses
-                _carry_out(plan, record)
-        except BaseException as error:
-            if record.rows:
-                error.add_note(f"The runs that finished are kept in {record.folder.path}.")
-                record.publish(complete=False)
-            elif isinstance(error, Exception):
-                record.folder.release()
-            raise
-        record.publish(complete=True)
-    for note in record.experiment.notes:
+        settings, code, name = read_config(
+            config, [overrides] if isinstance(overrides, str) else overrides
+        )
+        plan = make_plan(settings, code)
+        with Folder.opened(out, name) as folder:
+            experiment = _new(settings, code, plan, folder.path, part)
+            if is_resumed := resume and (folder.path / RESULTS).exists():
+                _take_over(read_folder(folder.path), experiment, plan)
+            else:
+                folder.require_empty(has_code=bool(code.copies))
+            waiting = _lacking(experiment, plan.shard(*part) if part else plan.runs)
+            # The statuses say what these warnings would.
+            with warnings.catch_warnings(action="ignore", category=FitWarning):
+                _complete(experiment, plan, waiting, folder, executor, is_resumed)
+    for note in [*experiment.notes, *_failures(experiment)]:
         warn(note)
-    return record.experiment
+    return experiment
 
 
-def _carry_out(plan: Plan, record: Record) -> None:
-    for cases in _alike(plan.cases, Data.model_fields):
-        data = cases[0].data
-        seeds = plan.seeds if data.is_simulation else plan.seeds[:1]
-        for chunk in evenly(seeds, min(_CHUNK_CELLS // math.prod(data.shape), _CHUNK_SEEDS)):
-            samples = [make_sample(data, seed) for seed in chunk]
-            record.add_samples(samples)
-            if chunk[0] == seeds[0]:
-                _examine(cases, samples[0], record)
-            # Cases that differ only in their penalty can share a sweep.
-            for family in _alike(cases, Model.model_fields.keys() - {"penalty"}):
-                for some in evenly(family, _CHUNK_PENALTIES):
-                    _race(_default_fits(some, samples, record), record)
+def _complete(
+    experiment: Experiment,
+    plan: RunPlan,
+    waiting: list[PlannedRun],
+    folder: Folder,
+    executor: Executor | None,
+    is_resumed: bool,
+) -> None:
+    """Do the waiting runs, and leave the folder in order whatever happens."""
+    worker, first_seed = Worker(plan.instruments), experiment.config.seed_list[0]
+    check_data(worker, plan, experiment, waiting)
+    record = Record(experiment, folder, len(waiting))
+    worker.report = record.show_progress
+    try:
+        write_sources(experiment, folder)
+        if not (experiment.provenance["shard"] or [0])[0]:
+            examine(worker, plan, record)
+        if executor is None:
+            for own in grouped(waiting, lambda run: run.data).values():
+                for batch in worker.batches(own, first_seed):
+                    record.add(batch)
+        else:
+            from jaxlogit.runner.remote import on_executor
+
+            for batch in on_executor(executor, plan, waiting, first_seed):
+                record.add(batch)
+        if len(record.rows) == len(plan.runs) and all(row["reason"] for row in record.rows):
+            reason, record.rows = record.rows[0]["reason"], record.rows * is_resumed
+            raise ValueError(f"Every run failed. The first: {reason}")
+    except BaseException as error:
+        if record.rows or is_resumed:
+            error.add_note(f"The runs that finished are kept in {folder.path}, and can be resumed.")
+            write_folder(record.finished(), folder)
+        else:
+            folder.release()
+        raise
+    write_folder(record.finished(), folder)
 
 
-def _alike(cases: list[Case], keys: Iterable[str]) -> Iterable[list[Case]]:
-    groups = defaultdict(list)
-    for case in cases:
-        groups[tuple(map(case.settings.get, keys))].append(case)
-    return groups.values()
+def _parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int] | None:
+    if shard is None:
+        return None
+    text = "/".join(map(str, shard)) if isinstance(shard, tuple | list) else str(shard)
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
+    if not (found and int(found[1]) < int(found[2])):
+        raise ValueError(f"shard must be I/N with I from 0 to N - 1, such as 0/4, not {shard!r}.")
+    return int(found[1]), int(found[2])
 
 
-def _examine(cases: list[Case], sample: Sample, record: Record) -> None:
-    config, experiment, rows = record.plan.config, record.experiment, sample.train.dataset
-    if config.verify and not experiment.verification:
-        with record.timing("verification"):
-            labels = rows.y if rows.trials is None else rows.y > 0.5
-            experiment.verification = verify_closed_forms(rows.X, labels)
-    for case in cases if config.analyses else ():
-        with record.timing("inference"), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", FitWarning)
-            experiment.analyses += analyse(dict(config.analyses), case, sample)
-        for each in caught:
-            record.note(case, str(each.message))
+def _new(
+    config: Config, code: OwnCode, plan: RunPlan, folder: Path, shard: tuple[int, int] | None
+) -> Experiment:
+    provenance = {
+        "data": {},
+        "classes": [],
+        "started": time.strftime("%Y-%m-%d %H:%M:%S %z"),
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "device": jax.devices()[0].device_kind,
+        "code": code.hashes(),
+        "shard": shard and list(shard),
+    }
+    config = config.model_copy(update={"paths": config.paths | code.places})
+    experiment = Experiment(config, folder, len(plan.runs), plan.roles, provenance, code.copies)
+    experiment.fill([], {})
+    return experiment
 
 
-def _default_fits(cases: list[Case], samples: list[Sample], record: Record) -> list[list[Task]]:
-    with record.timing("optimum"):
-        tasks = [[Task.of(case, sample) for sample in samples] for case in cases]
-    for task in chain(*tasks):
-        if task.optimum.status not in HAS_OPTIMUM:
-            record.note(task.case, "The default fit did not converge, so the optimum is unknown.")
-    return tasks
+def _take_over(earlier: Experiment, experiment: Experiment, plan: RunPlan) -> None:
+    """Give an experiment the results of an earlier one, or say why it cannot have them."""
+    found, axes = changes(earlier, experiment), experiment.config.axes
+    rows, shards = (
+        earlier.runs.to_dict("records"),
+        [each.provenance["shard"] for each in (earlier, experiment)],
+    )
+    if None not in shards and shards[0] != shards[1]:
+        found.append("it holds shard {}/{}, and each shard needs its own folder".format(*shards[0]))
+    if rows and "failed" not in earlier.runs:
+        found.append("it was written by jaxlogit 0.1.0, whose runs lack today's metrics")
+    planned = set(run_keys((run.labels() for run in plan.runs), axes))
+    if not found and (extra := [key for key in run_keys(rows, axes) if key not in planned]):
+        example = {name: x for name, x in zip(axes, extra[0], strict=True) if x is not None}
+        found.append(f"it holds runs that the config leaves out, such as {describe(example)}")
+    if found:
+        raise ValueError(
+            f"{earlier.folder} cannot be resumed: {'; '.join(found)}. It is left as it is."
+        )
+    experiment.fill(rows, {name: [getattr(earlier, name)] for name in TABLES})
+    experiment.timing, experiment.notes = earlier.timing, earlier.notes
+    experiment.verification = earlier.verification if experiment.config.verify else {}
+    experiment.analyses = [a for a in earlier.analyses if a.name in experiment.config.analyses]
+    experiment.provenance |= {
+        key: earlier.provenance[key] for key in ("data", "classes", "started")
+    }
 
 
-def _race(tasks: list[list[Task]], record: Record) -> None:
-    if not record.plan.entrants:
-        runs = [Run(task, {"seed": task.sample.seed}, task.optimum) for task in chain(*tasks)]
-        record.add_runs("auto", runs)
-    for entrant in record.plan.entrants:
-        for batch in batches(entrant, tasks, record.plan.seeds):
-            with record.timing(f"solver {entrant.name}"):
-                runs = race(entrant, batch, record.show_progress)
-            record.add_runs(entrant.name, runs)
+def _lacking(experiment: Experiment, runs: list[PlannedRun]) -> list[PlannedRun]:
+    axes = experiment.config.axes
+    if not (done := set(run_keys(experiment.runs.to_dict("records"), axes))):
+        return runs
+    keys = run_keys((run.labels() for run in runs), axes)
+    return [run for run, key in zip(runs, keys, strict=True) if key not in done]
+
+
+def _failures(experiment: Experiment) -> Iterator[str]:
+    if reasons := Counter(filter(None, experiment.runs.reason)):
+        yield (
+            f"{reasons.total():,} of {len(experiment.runs):,} runs failed, and the column reason "
+            f"says why. For example: {reasons.most_common(1)[0][0]}"
+        )

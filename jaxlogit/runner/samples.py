@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from jaxlogit.data.dataset import Dataset
 from jaxlogit.data.load import load
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
-from jaxlogit.runner.schema import Data
+from jaxlogit.runner.generators import Generator, Truth, drawn, gaussian, rescaled, true_values
+from jaxlogit.runner.schema import Data, Gaussian
 
 
 @dataclass(frozen=True)
@@ -29,23 +31,59 @@ class Part:
         with load(data, target, DataOptions(**keywords), stream=False) as dataset:
             return cls(data, target, keywords, dataset)
 
+    @property
+    def labels(self) -> Any:
+        """The outcome of each row that is used, as `fit` takes it."""
+        dataset, encoding = self.dataset.without_class_weight(), self.dataset.encoding
+        flipped = encoding.positive is not None and encoding.positive == encoding.classes[0]
+        y = 1 - dataset.y if flipped else dataset.y
+        if dataset.trials is not None:
+            return y if encoding.has_shares else np.round(y * dataset.trials)
+        labels = encoding.classes[y.astype(int)]
+        is_sorted = list(encoding.classes) == sorted(encoding.classes)
+        return labels if is_sorted else pd.Categorical(labels, encoding.classes)
 
-@dataclass(frozen=True)
+    @property
+    def rows(self) -> Any:
+        """The rows that are used, as `predict_proba` takes them."""
+        return self.dataset.X if self.dataset.table is None else self.dataset.table
+
+
+@dataclass(frozen=True, eq=False)
 class Sample:
+    """One data set. A metric reads `X`, `y`, `X_test`, `y_test`, `truth` and `seed`."""
+
     seed: int
     train: Part
     test: Part | None
-    truth: np.ndarray | None  # a generator's coefficients
+    truth: Truth | None
     whole: Dataset  # before splitting and scaling
     training_rows: np.ndarray
 
-    def digest(self) -> bytes:
+    @property
+    def X(self) -> Any:
+        return self.train.rows
+
+    @property
+    def y(self) -> np.ndarray:
+        return np.asarray(self.train.labels)
+
+    @property
+    def X_test(self) -> Any:
+        return self.test and self.test.rows
+
+    @property
+    def y_test(self) -> np.ndarray | None:
+        return None if self.test is None else np.asarray(self.test.labels)
+
+    @cached_property
+    def sha256(self) -> str:
         """Of the numbers that are fitted, so it is the same for a CSV file and its Parquet twin."""
         digest = hashlib.sha256()
         for name in ("X", "y", *ROW_COLUMNS):
             if (values := getattr(self.whole, name)) is not None:
                 digest.update(np.ascontiguousarray(values, np.float64).data)
-        return digest.digest()
+        return hashlib.sha256(digest.digest()).hexdigest()
 
     def sizes(self) -> dict[str, int]:
         return {
@@ -57,17 +95,19 @@ class Sample:
         }
 
 
-def make_sample(data: Data, seed: int) -> Sample:
-    """`seed` matters only to a simulation."""
+def make_sample(data: Data, seed: int, generator: Generator | None = None) -> Sample:
+    """Read or draw the data. `seed` matters only to a simulation."""
     own_seed = seed if data.is_simulation else data.seed or 0
     truth, keywords = None, data.keywords(DataOptions)
     if data.generator:
-        X, y, truth = _gaussian(data, own_seed)
+        draw = generator or partial(gaussian, Gaussian(**data.settings))
+        X, y, given = drawn(draw, own_seed, data.target)
         whole = Part.of(X, y, keywords)
+        truth = true_values(given, whole.dataset.encoding.terms)
+        if truth is not None and generator is None and whole.dataset.encoding.positive == 0:
+            truth = {term: -value for term, value in truth.items()}
     else:
         whole = Part.of(data.file or _named(data.name), data.target or "target", keywords)
-    if truth is not None and whole.dataset.encoding.positive == 0:
-        truth = -truth
     train, test, rows = whole, None, np.arange(len(whole.dataset.y))
     if data.holdout:
         rows, others = _split(whole.dataset, data.holdout, own_seed)
@@ -85,7 +125,7 @@ def make_sample(data: Data, seed: int) -> Sample:
         role = "reference" if encoding.positive is None else "positive"
         kept[role] = getattr(encoding, role)
         train = Part.of(train.data, train.target, train.keywords | kept)
-        truth = None if truth is None else truth * spread
+        truth = truth and rescaled(truth, encoding.terms, centre, spread)
     return Sample(seed, train, test, truth, whole.dataset, rows)
 
 
@@ -101,21 +141,6 @@ def _named(name: Any) -> pd.DataFrame:
     return frame.rename(columns=lambda column: column.removesuffix(" (cm)").replace(" ", "_"))
 
 
-def _gaussian(data: Data, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Standard normal columns, and equal coefficients of alternating sign."""
-    rng, (n, d), correlation = np.random.default_rng(seed), data.shape, data.correlation or 0.0
-    X, signs = rng.standard_normal((n, d)), (-1.0) ** np.arange(d)
-    for j in range(1, d if correlation else 0):
-        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
-    lags = np.arange(1, d)
-    variance = d + 2 * ((d - lags) * (-correlation) ** lags).sum()  # of X @ signs
-    truth = signs * np.sqrt((1.0 if data.signal is None else data.signal) / variance)
-    y = (rng.logistic(size=n) < X @ truth + (data.true_intercept or 0.0)).astype(int)
-    if y.min() == y.max():
-        raise DataError(f"Seed {seed} drew {n} rows of one class. Raise n, or leave that seed out.")
-    return X, y, truth
-
-
 def _split(dataset: Dataset, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each class gives the same share of its rows, and keeps at least one for training."""
     y = dataset.y if dataset.trials is None else np.zeros(len(dataset.y))
@@ -129,9 +154,10 @@ def _split(dataset: Dataset, share: float, seed: int) -> tuple[np.ndarray, np.nd
 
 
 def _take(part: Part, rows: np.ndarray) -> tuple[Any, Any]:
-    if (table := part.dataset.table) is None:
-        return part.data[rows], part.target[rows]
-    return table.iloc[rows], part.target
+    table, kept, target = part.dataset.table, part.dataset.kept, part.target
+    given = rows if kept is None else np.flatnonzero(kept)[rows]
+    data = part.data[given] if table is None else table.iloc[rows]
+    return data, target if isinstance(target, str) else target[given]
 
 
 def _moments(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -146,16 +172,8 @@ def _scaled(part: Part, centre: np.ndarray, spread: np.ndarray) -> Part:
     """The terms become plain columns."""
     dataset, encoding = part.dataset.without_class_weight(), part.dataset.encoding
     X = (dataset.X - centre) / spread
-    flipped = encoding.positive is not None and encoding.positive == encoding.classes[0]
-    y = 1 - dataset.y if flipped else dataset.y
-    if dataset.trials is None:
-        labels: Any = encoding.classes[y.astype(int)]
-        if list(encoding.classes) != sorted(encoding.classes):
-            labels = pd.Categorical(labels, encoding.classes)
-    else:
-        labels = y if encoding.has_shares else np.round(y * dataset.trials)
     columns = {k: getattr(dataset, k) for k in ROW_COLUMNS if getattr(dataset, k) is not None}
     if dataset.soft:
         del columns["trials"]
     data = X if dataset.table is None else pd.DataFrame(X, columns=list(encoding.terms))
-    return Part(data, labels, columns, replace(dataset, X=X))
+    return Part(data, part.labels, columns, replace(dataset, X=X))

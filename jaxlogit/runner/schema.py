@@ -14,7 +14,22 @@ from jaxlogit.options import DataOptions, ModelOptions, SolverOptions
 Scalar = bool | int | float | str
 Where = dict[str, Scalar | list[Scalar]]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Scale = Literal["linear", "log", "symlog"]
+Format = Literal["png", "svg", "pdf"]
+ANALYSES = ("cross_validate", "summary", "margins", "bootstrap", "evaluate", "threshold")
 _MOST_DRAWN_CELLS = 200_000_000
+
+
+def is_reference(value: object) -> bool:
+    """Whether a setting names a researcher's own code, as "file.py:name" does."""
+    return isinstance(value, str) and ":" in value
+
+
+def _check_reference(key: str, value: str, example: str) -> None:
+    if not is_reference(value):
+        raise ValueError(
+            f"{key} must name a file and a function, as {example} does, not {value!r}."
+        )
 
 
 class Section(BaseModel):
@@ -31,8 +46,9 @@ class Section(BaseModel):
 
     def keywords(self, options: Any) -> dict[str, Any]:
         """The settings that belong to one of the option classes, and differ from its defaults."""
-        values = self.model_dump(exclude_defaults=True)
-        return {each.name: values[each.name] for each in fields(options) if each.name in values}
+        values = vars(self)
+        own = (each for each in fields(options) if each.name in self.model_fields_set)
+        return {each.name: values[each.name] for each in own if values[each.name] != each.default}
 
     def changed(self, changes: dict[str, Any], place: str) -> Self:
         return checked(type(self), self.model_dump(exclude_unset=True) | changes, place)
@@ -69,42 +85,64 @@ _Objective: Any = _section_of(
 _Solving: Any = _section_of(SolverOptions, solver=str, init=list[float] | list[list[float]] | None)
 
 
+class Gaussian(Section):
+    """The settings of the built-in generator."""
+
+    n: int = Field(1000, ge=2)
+    d: int | None = Field(None, ge=1)
+    ratio: float | None = Field(None, gt=0, le=1000)
+    signal: float = Field(1.0, ge=0)
+    correlation: float = Field(0.0, gt=-1, lt=1)
+    true_intercept: float = 0.0
+
+    def model_post_init(self, _: object) -> None:
+        if self.d is not None and self.ratio is not None:
+            raise ValueError("Give d or ratio (d / n), not both.")
+        if self.n * self.columns > _MOST_DRAWN_CELLS:
+            raise ValueError(f"n times d is over the limit of {_MOST_DRAWN_CELLS:,}.")
+
+    @property
+    def columns(self) -> int:
+        return self.d or (10 if self.ratio is None else max(round(self.ratio * self.n), 1))
+
+
 class Data(_Reading):
     name: Literal["breast_cancer", "digits", "iris", "wine"] | None = None
     file: str | None = None
-    generator: Literal["gaussian"] | None = None
+    generator: str | None = None
     target: str | None = None
     scale: bool = False
     holdout: float = Field(0.0, ge=0, lt=1)
     seed: Seed | None = None
-    n: int | None = Field(None, ge=2)
-    d: int | None = Field(None, ge=1)
-    ratio: float | None = Field(None, gt=0, le=1000)
-    signal: float | None = Field(None, ge=0)
-    correlation: float | None = Field(None, gt=-1, lt=1)
-    true_intercept: float | None = None
+    settings: dict[str, Any] = {}  # of the generator, which may also stand among the other keys
 
-    def model_post_init(self, _: Any) -> None:
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and isinstance(given.get("settings", {}), dict)):
+            return given
+        further = {key: given[key] for key in given if key not in cls.model_fields}
+        for key in () if is_reference(given.get("generator")) else further:
+            if key not in Gaussian.model_fields:
+                raise ValueError(unknown_key(key, [*cls.model_fields, *Gaussian.model_fields]))
+        known = {key: given[key] for key in given if key not in further}
+        return known | {"settings": given.get("settings", {}) | further}
+
+    def model_post_init(self, _: object) -> None:
         DataOptions(**self.keywords(DataOptions))
         if sum(each is not None for each in (self.name, self.file, self.generator)) != 1:
-            raise ValueError("Give exactly one of name, file and generator.")
+            raise ValueError("Give exactly one of name, file and generator, here or in [grid].")
         if self.file is not None and self.target is None:
             raise ValueError('A file needs a target: a column, or a formula like "y ~ a + b".')
-        drawing = ("n", "d", "ratio", "signal", "correlation", "true_intercept")
-        naming = ("target", "counts", "weights", "trials", "offset")
-        for key in naming if self.generator else drawing:
-            if getattr(self, key) is not None:
-                raise ValueError(f"{key} is {'not ' * bool(self.generator)}for a generator.")
-        if self.d is not None and self.ratio is not None:
-            raise ValueError("Give d or ratio (d / n), not both.")
-        if self.shape[0] * self.shape[1] > _MOST_DRAWN_CELLS:
-            raise ValueError(f"n times d is over the limit of {_MOST_DRAWN_CELLS:,}.")
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Of a generator's data."""
-        n = self.n or 1000
-        return n, self.d or (10 if self.ratio is None else max(round(self.ratio * n), 1))
+        if self.generator is None and self.settings:
+            raise ValueError(f"{next(iter(self.settings))} is for a generator.")
+        if self.generator == "gaussian":
+            checked(Gaussian, self.settings, place=None)
+            for key in ("target", "counts", "weights", "trials", "offset"):
+                if getattr(self, key) is not None:
+                    raise ValueError(f'{key} is not for the generator "gaussian".')
+        elif self.generator is not None:
+            _check_reference("generator", self.generator, '"gaussian" or "sim.py:draw"')
 
     @property
     def is_simulation(self) -> bool:
@@ -114,11 +152,11 @@ class Data(_Reading):
 
 class Model(_Objective):
     def model_post_init(self, _: Any) -> None:
-        own = {"likelihood": None} if ":" in (self.likelihood or "") else {}
+        own = {"likelihood": None} if is_reference(self.likelihood) else {}
         if (self.likelihood or "").endswith(".py"):
             raise ValueError(f'Name the function too, as in "{self.likelihood}:probit".')
-        if self.prior is not None and ":" not in self.prior:
-            raise ValueError('Name the prior\'s file and function, as in "priors.py:cauchy".')
+        if self.prior is not None:
+            _check_reference("prior", self.prior, '"priors.py:cauchy"')
         ModelOptions(**self.keywords(ModelOptions) | own | {"prior": None})
 
 
@@ -127,17 +165,32 @@ class Solver(_Solving):
 
     model_config = ConfigDict(extra="allow")
     optax: str | None = None
-    trace: bool = True
+    trace: bool | list[str] = True
+    learning_rate: float | str | dict[str, Any] | None = None  # or a schedule
     seed: Seed = 0
     start_near: float | None = Field(None, gt=0)
     per_curvature: bool = False
 
     def model_post_init(self, _: Any) -> None:
-        SolverOptions(**self.keywords(SolverOptions))
+        rate = {"learning_rate": None} if isinstance(self.learning_rate, str | dict) else {}
+        SolverOptions(**self.keywords(SolverOptions) | {"trace": True} | rate)
+        if rate and (self.optax is None or self.per_curvature):
+            raise ValueError(
+                'learning_rate must be a number here. A schedule needs optax, such as "sgd", '
+                "and no per_curvature."
+            )
+        for each in self.traced:
+            if each not in ("coef", "seconds"):
+                _check_reference('Beside "coef" and "seconds", trace', each, '"opt.py:angle"')
         if self.optax is not None and self.solver != "auto":
             raise ValueError("Give solver or optax, not both.")
         if self.start_near is not None and self.init is not None:
             raise ValueError("Give init or start_near, not both.")
+
+    @property
+    def traced(self) -> list[str]:
+        """What its traces hold beside the usual columns."""
+        return self.trace if isinstance(self.trace, list) else []
 
 
 class Span(Section):
@@ -186,16 +239,19 @@ class Mark(Section):
 class Figure(Section):
     x: str
     y: str
-    by: str = "solver"
+    by: str | list[str] | None = None
+    panels: str | None = None
     where: Where = {}
     title: str = ""
     x_label: str = ""
     y_label: str = ""
+    x_scale: Scale | None = None
+    y_scale: Scale | None = None
     marks: list[Mark] = []
 
     @property
-    def is_trace(self) -> bool:
-        return self.x in ("step", "passes")
+    def line_keys(self) -> list[str]:
+        return [self.by] if isinstance(self.by, str) else self.by or []
 
 
 class Interval(Section):
@@ -240,9 +296,17 @@ class CrossValidate(Section):
         checked_penalties(self.penalties)
 
 
-class Config(Section):
+class Presentation(Section):
+    """The part of a config that no run depends on."""
+
     title: str = ""
     description: str = ""
+    format: Format = "png"
+    expect: list[Expect] = []
+    figure: list[Figure] = []
+
+
+class Config(Presentation):
     seeds: (
         Annotated[int, Field(ge=1, le=MOST_MEMBERS)] | Annotated[list[Seed], Field(min_length=1)]
     ) = 1
@@ -251,9 +315,10 @@ class Config(Section):
     data: Data
     model: Model = Model()
     grid: dict[str, Any] = {}
+    models: dict[str, Model] = {}
     solvers: dict[str, Solver] = {}
-    expect: list[Expect] = []
-    figure: list[Figure] = []
+    metrics: dict[str, str] = {}
+    paths: dict[str, str] = {}  # where each file is, by the name that the config gives it
     cross_validate: CrossValidate | None = None
     summary: Summary | None = None
     margins: Margins | None = None
@@ -261,16 +326,36 @@ class Config(Section):
     evaluate: Evaluate | None = None
     threshold: Threshold | None = None
 
+    def model_post_init(self, _: object) -> None:
+        for name, reference in self.metrics.items():
+            _check_reference(f"metrics.{name}", reference, '"sim.py:mine"')
+
+    @property
+    def seed_list(self) -> list[int]:
+        return list(range(self.seeds) if isinstance(self.seeds, int) else dict.fromkeys(self.seeds))
+
+    @property
+    def axes(self) -> dict[str, list[Scalar]]:
+        """The columns that tell runs apart, with the values that each may have."""
+        names: dict[str, list[Any]] = {
+            "solver": list(self.solvers) or ["auto"],
+            "model": list(self.models) or ["default"],
+        }
+        return {**names, **self.grid, "seed": list(self.seed_list)}
+
     def to_toml(self) -> dict[str, Any]:
         """With every default spelt out, but for those that are empty."""
         spelt = self.model_dump(mode="json", exclude_none=True)
+        spelt["models"] = {  # a default would override [model]
+            name: each.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+            for name, each in self.models.items()
+        }
         return {key: value for key, value in spelt.items() if value not in ([], {})}
 
     @property
     def analyses(self) -> dict[str, Section]:
         """The methods to call on each default fit. One lone fit gets its summary unasked."""
-        names = ("cross_validate", "summary", "margins", "bootstrap", "evaluate", "threshold")
-        asked = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        asked = {name: getattr(self, name) for name in ANALYSES if getattr(self, name) is not None}
         is_lone = not (self.solvers or self.grid or self.data.is_simulation)
         return asked or ({"summary": Summary()} if is_lone else {})
 
@@ -283,7 +368,7 @@ def unknown_key(key: object, valid: list[str]) -> str:
     return f"Unknown key {key!r}. {suggest(key, valid)}"
 
 
-def checked(section: Any, given: Any, place: str = "") -> Any:
+def checked(section: Any, given: Any, place: str | None = "") -> Any:
     """`given` as a Section, or a ValueError that names the first key at fault."""
     try:
         return section.model_validate(given)
@@ -302,4 +387,6 @@ def checked(section: Any, given: Any, place: str = "") -> Any:
         problem = "It is required."
     elif error["type"] in ("model_type", "dict_type"):
         problem = f"Input should be a table, not {error['input']!r:.60}."
+    if place is None and not path:  # the caller's section names the place
+        raise ValueError(problem)
     raise ValueError(f"{'.'.join(path) or 'The config'}: {problem}")

@@ -7,9 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogit.core.arrays import Array, Scalar, T, where
+from jaxlogit.core.arrays import Array, Scalar, T, as_array, where
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.loop import Code, Memory, Solver, State, Stopping, Trace, iterate, start
+
+
+class Iterates(NamedTuple):
+    """Theta after some of the steps. The first of them past a run's end holds its last theta."""
+
+    steps: Array  # (m,), rising
+    theta: Array  # (m, size)
 
 
 class Run(NamedTuple):
@@ -21,6 +28,7 @@ class Run(NamedTuple):
     target: Array  # where the next step would have led
     error: Scalar = np.inf  # by the stopping rule
     trace: Trace | None = None
+    iterates: Iterates | None = None
 
     @classmethod
     def of(cls, state: State, trace: Trace | None = None) -> "Run":
@@ -29,6 +37,14 @@ class Run(NamedTuple):
     def then(self, later: "Run") -> "Run":
         """Return this run, continued by one that started where it ended."""
         return later._replace(steps=self.steps + later.steps)
+
+
+class Progress(NamedTuple):
+    """A compiled run so far, with whatever it records."""
+
+    state: State
+    trace: Trace | None = None
+    iterates: Iterates | None = None
 
 
 def run_on_host(
@@ -54,21 +70,20 @@ def run_compiled(
     solver: Solver[Memory],
     objective: Objective,
     stopping: Stopping,
-    state: State[Memory],
-    trace: Trace | None = None,
+    progress: Progress,
     max_iterations: Scalar = np.inf,
     batch_axis: str | None = None,
-) -> tuple[State[Memory], Trace | None]:
+) -> Progress:
     """Run one fit inside `jit`. Under `vmap`, naming the axis spares copying the trace."""
 
-    def unfinished(carry: tuple[State, Trace | None, Scalar]) -> Array:
-        running = (carry[0].status == Code.RUNNING).astype(jnp.int32)
+    def unfinished(carry: tuple[Progress, Scalar]) -> Array:
+        running = (carry[0].state.status == Code.RUNNING).astype(jnp.int32)
         if batch_axis is not None:
             running = jax.lax.pmax(running, batch_axis)
-        return (running > 0) & (carry[2] < max_iterations)
+        return (running > 0) & (carry[1] < max_iterations)
 
-    def body(carry: tuple[State, Trace | None, Scalar]) -> tuple[State, Trace | None, Scalar]:
-        before, trace, count = carry
+    def body(carry: tuple[Progress, Scalar]) -> tuple[Progress, Scalar]:
+        (before, trace, iterates), count = carry
         point = objective.evaluate(before.trial, solver.request)
         state = with_types_of(before, iterate(solver, objective, stopping, before, point))
         if batch_axis is not None:
@@ -77,10 +92,14 @@ def run_compiled(
             entry = _trace_entry(objective, state)
             place = jnp.where(state.rejections == 0, state.steps, len(trace.passes))
             trace = jax.tree.map(lambda old, new: old.at[place].set(new, mode="drop"), trace, entry)
-        return state, trace, count + 1
+        if iterates is not None:
+            place = (iterates.steps < state.steps).sum()
+            theta = jnp.asarray(iterates.theta).at[place].set(state.point.theta, mode="drop")
+            iterates = iterates._replace(theta=as_array(theta))
+        return Progress(state, trace, iterates), count + 1
 
-    first: tuple[State, Trace | None, Scalar] = state, trace, 0.0
-    return jax.lax.while_loop(unfinished, body, first)[:2]
+    first: tuple[Progress, Scalar] = progress, 0.0
+    return jax.lax.while_loop(unfinished, body, first)[0]
 
 
 def with_types_of(old: T, new: T) -> T:

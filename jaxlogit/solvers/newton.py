@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import jax
+import numpy as np
 
-from jaxlogit.core.arrays import Array
+from jaxlogit.core.arrays import Array, inverse_factor
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.core.row_derivatives import HESSIAN
 from jaxlogit.solvers.loop import Proposal
@@ -26,5 +27,11 @@ class Newton:
     def propose(
         self, objective: Objective, point: Point, memory: None, steps_left: Array
     ) -> tuple[Proposal, None]:
-        step = Cholesky.of(objective.penalty.regularised(point.known_hessian)).solve(point.gradient)
-        return Proposal(point.theta - step, step @ point.gradient), None
+        hessian, gradient = objective.penalty.regularised(point.known_hessian), point.gradient
+        if hessian.ndim == 2:
+            step = Cholesky.of(hessian).solve(gradient)
+            return Proposal(point.theta - step, step @ gradient), None
+        # Of many fits on the host, one that would need damping stalls instead.
+        root = inverse_factor(hessian)
+        step = (root.mT @ (root @ gradient[..., None]))[..., 0]
+        return Proposal(point.theta - step, np.vecdot(step, gradient)), None

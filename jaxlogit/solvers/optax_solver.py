@@ -1,8 +1,8 @@
 """Any Optax transform as a solver, on all rows or on minibatches."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -35,6 +35,7 @@ def gradient_steps(learning_rate: Scalar) -> optax.GradientTransformation:
 class _OptaxMemory(NamedTuple):
     state: optax.OptState
     updates: Array  # so far, which picks each minibatch
+    passes: Array  # so far, where the transform counts them itself
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +61,7 @@ class OptaxSolver:
 
     def init(self, objective: Objective, theta: Array) -> _OptaxMemory:
         state = self._optimiser().init(_as_tree(objective.layout, theta))
-        return _OptaxMemory(state, jnp.zeros((), jnp.int32))
+        return _OptaxMemory(state, jnp.zeros((), jnp.int32), jnp.zeros((), theta.dtype))
 
     def propose(
         self, objective: Objective, point: Point, memory: _OptaxMemory, steps_left: Array
@@ -68,7 +69,7 @@ class OptaxSolver:
         diagonal = Diagonal.of(self.moments, point.residual, objective.penalty)
         decrement, rows = diagonal.solve(point.gradient) @ point.gradient, objective.rows
         if self.batch_size is None or not isinstance(rows, Rows):
-            target, memory, passes = self._update(objective, point, memory)
+            target, memory, passes = self._update(objective, point.weight, point, None, memory)
             return Proposal(namespace(point.theta).asarray(target), decrement, 1, passes), memory
 
         n, size = len(rows.y), self.batch_size
@@ -78,12 +79,10 @@ class OptaxSolver:
         ) -> tuple[Array, _OptaxMemory, Array]:
             theta, memory, passes = carry
             key = jax.random.fold_in(jax.random.key(self.seed), memory.updates)
-            batch = rows.take(as_array(jax.random.randint(key, (size,), 0, n, jnp.int32)))
-            # Against the weight that a batch has on average, its gradient is unbiased.
-            weights = {"loss_weight": point.weight * size / n, "prior_weight": point.weight}
-            sampled = replace(objective, rows=batch, **weights)
-            theta, memory, cost = self._update(sampled, sampled.evaluate(theta), memory)
-            return theta, memory, passes + cost * size / n
+            batch = as_array(jax.random.randint(key, (size,), 0, n, jnp.int32))
+            at = _on_batch(objective, point.weight, batch).evaluate(theta)
+            theta, memory, cost = self._update(objective, point.weight, at, batch, memory)
+            return theta, memory, passes + cost
 
         steps = jnp.clip(steps_left, 1, self.stride) if self.stride > 1 else 1
         begun = (point.theta, memory, jnp.zeros_like(point.value))
@@ -94,18 +93,64 @@ class OptaxSolver:
         return self.transform(**self.arguments) if callable(self.transform) else self.transform
 
     def _update(
-        self, objective: Objective, point: Point, memory: _OptaxMemory
+        self,
+        objective: Objective,
+        weight: Array,
+        point: Point,
+        batch: Array | None,
+        memory: _OptaxMemory,
     ) -> tuple[Array, _OptaxMemory, Scalar]:
-        layout, value = objective.layout, partial(_value, objective)
-        theta, gradient = _as_tree(layout, point.theta), _as_tree(layout, point.gradient)
+        """Return the next theta and its cost in passes, from a point on a batch or on all rows."""
+        layout, rows, dtype = objective.layout, objective.rows, point.theta.dtype
+
+        def grad_fn(params: optax.Params, batch: Array | None = None) -> optax.Params:
+            own = _on_batch(objective, weight, batch)
+            return _as_tree(layout, own.evaluate(_as_theta(layout, params)).gradient)
+
+        every_row = jnp.arange(len(rows.y)) if isinstance(rows, Rows) else None
+
+        # Optax's line searches demand that this take every extra argument.
+        def value_fn(
+            params: optax.Params, batch: Array | None = batch, grad_fn: object = None
+        ) -> Array:
+            return _value(
+                _on_batch(objective, weight, None if batch is every_row else batch), params
+            )
+
         updates, state = _updates(
-            self._optimiser(), memory.state, theta, point.value, gradient, value
+            self._optimiser(),
+            memory.state,
+            _as_tree(layout, point.theta),
+            value=point.value,
+            grad=_as_tree(layout, point.gradient),
+            value_fn=value_fn,
+            batch=every_row if batch is None else batch,
+            grad_fn=grad_fn,
         )
-        searches = optax.tree.get_all_with_path(state, "num_linesearch_steps")
-        passes = 1 + sum(jnp.asarray(tries, point.theta.dtype) for _, tries in searches)
+        if counts := _fields(state, "passes", dtype):
+            passes = sum(counts) - memory.passes
+        else:
+            share = 1 if batch is None or every_row is None else len(batch) / len(every_row)
+            passes = share * (1 + sum(_fields(state, "num_linesearch_steps", dtype)))
         target = point.theta + jnp.where(objective.penalty.free, _as_theta(layout, updates), 0)
-        memory = _OptaxMemory(with_types_of(memory.state, state), memory.updates + 1)
-        return target.astype(point.theta.dtype), memory, passes
+        state = with_types_of(memory.state, state)
+        memory = _OptaxMemory(state, memory.updates + 1, memory.passes + passes)
+        return target.astype(dtype), memory, passes
+
+
+def _fields(state: optax.OptState, name: str, dtype: np.dtype) -> list[Array]:
+    return [jnp.asarray(each, dtype) for _, each in optax.tree.get_all_with_path(state, name)]
+
+
+def _on_batch(objective: Objective, weight: Array, batch: Array | None) -> Objective:
+    """Return the objective of these rows. `weight` is that of all rows, and None is all rows."""
+    if batch is None:
+        return objective
+    if not isinstance(rows := objective.rows, Rows) or jnp.ndim(batch) != 1:
+        raise DataError("grad_fn's batch must be a vector of indices into dense rows in memory.")
+    # Against the weight that a batch has on average, its gradient is unbiased.
+    usual = weight * len(batch) / len(rows.y)
+    return replace(objective, rows=rows.take(batch), loss_weight=usual, prior_weight=weight)
 
 
 def _as_tree(layout: Layout, theta: Array) -> optax.Params:
@@ -121,26 +166,40 @@ def _updates(
     transform: optax.GradientTransformation,
     state: optax.OptState,
     params: optax.Params,
-    value: Array,
-    gradient: optax.Params,
-    value_fn: Callable[[optax.Params], Array],
+    grad: optax.Params,
+    **extra: object,
 ) -> tuple[optax.Updates, optax.OptState]:
-    update = optax.with_extra_args_support(transform).update
+    """Call the transform's `update`, with those of the extra arguments that it takes."""
+    named, extra = inspect.signature(transform.update).parameters, extra | {"grad": grad}
+    takes_all = isinstance(transform, optax.GradientTransformationExtraArgs) and any(
+        each.kind == each.VAR_KEYWORD for each in named.values()
+    )
+    taken = {name: extra[name] for name in extra if takes_all or name in list(named)[3:]}
     try:
-        return update(gradient, state, params, value=value, grad=gradient, value_fn=value_fn)
+        return transform.update(grad, state, params, **taken)
     except DataError:
         raise
     except (AttributeError, ValueError) as error:  # lookahead wants two arrays, and Sophia obj_fn
         raise ValueError(
             "This Optax transform needs more than a solver gets: one array of coefficients, value, "
-            f"grad and value_fn. Run it in a loop of your own, on jl.objective. It said: {error}"
+            "grad, value_fn, batch and grad_fn. Run it in a loop of your own, on jl.objective. "
+            f"It said: {error}"
         ) from error
 
 
 def try_factory(factory: Factory, arguments: dict[str, object]) -> optax.Updates:
     """Make one update on a toy problem, which shows how a factory uses its arguments."""
     transform, theta = factory(**arguments), jnp.zeros((1, 2))
-    return _updates(transform, transform.init(theta), theta, theta.sum(), theta, jnp.sum)[0]
+    return _updates(
+        transform,
+        transform.init(theta),
+        theta,
+        theta,
+        value=theta.sum(),
+        value_fn=lambda params, batch=None, grad_fn=None: params.sum(),
+        batch=jnp.arange(2),
+        grad_fn=lambda params, batch=None: params,
+    )[0]
 
 
 def _value(objective: Objective, tree: optax.Params) -> Array:

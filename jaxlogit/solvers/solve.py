@@ -21,7 +21,7 @@ from jaxlogit.core.tracing import jit
 from jaxlogit.errors import DataError
 from jaxlogit.options import ModelOptions, SolverOptions, check_choice, check_number, takes
 from jaxlogit.products import solver_settings
-from jaxlogit.solvers.drivers import run_compiled
+from jaxlogit.solvers.drivers import Progress, run_compiled
 from jaxlogit.solvers.implicit import at_optimum
 from jaxlogit.solvers.loop import Code, Trace, start
 from jaxlogit.solvers.method import Method, starting_point
@@ -217,8 +217,8 @@ def _solve(arguments: _Arguments, method: Method, init: Array | None) -> Solutio
     goal, method, theta = jax.lax.stop_gradient((given, method, theta))
     theta = jnp.where(goal.penalty.free, theta, 0)
     solver = method.build(goal, lambda: _moments(goal.rows), theta)
-    state, trace = start(solver, goal, theta), method.blank_trace(dtype)
-    state, trace = run_compiled(solver, goal, method.stopping, state, trace)
+    begun = Progress(start(solver, goal, theta), method.blank_trace(dtype))
+    state, trace, _ = run_compiled(solver, goal, method.stopping, begun)
     theta = jnp.where(jnp.isnan(state.point.value), jnp.nan, state.point.theta)
     theta, converged = goal.penalty.canonical(theta), state.status == Code.CONVERGED
     theta, value = at_optimum(given, theta, state.point.value, converged)

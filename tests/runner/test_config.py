@@ -29,25 +29,29 @@ below = 1e-10
 
 
 def plan_of(*overrides):
-    return make_plan(read_config(tomllib.loads(RACE), overrides)[0])
+    return make_plan(*read_config(tomllib.loads(RACE), overrides)[:2])
+
+
+def config_of(*overrides):
+    return read_config(tomllib.loads(RACE), overrides)[0]
 
 
 def test_a_grid_key_goes_only_to_the_solvers_that_take_it():
     plan = plan_of("grid.b1=[0.8, 0.9]", "grid.model.penalty=[0.1, 1]")
-    taken = {each.name: list(each.grid) for each in plan.entrants}
+    taken = {each.name: list(each.grid) for each in plan.solvers}
     assert taken == {"gradient": ["learning_rate"], "adam": ["learning_rate", "b1"], "newton": []}
-    assert [case.model.penalty for case in plan.cases] == [0.1, 1]
-    assert plan.n_runs == 2 * (13 + 26 * 5 + 1)  # only minibatches depend on the seed
-    assert plan.config.grid["learning_rate"][::6] == [1e-3, 1, 1e3]
+    assert [case.options.penalty for case in plan.models] == [0.1, 1]
+    assert len(plan.runs) == 2 * (13 + 26 * 5 + 1)  # only minibatches depend on the seed
+    assert config_of().grid["learning_rate"][::6] == [1e-3, 1, 1e3]
 
 
 def test_a_solver_keeps_its_own_setting():
-    assert plan_of("solvers.gradient.learning_rate=0.5").entrants[0].grid == {}
+    assert plan_of("solvers.gradient.learning_rate=0.5").solvers[0].grid == {}
 
 
 def test_a_span_of_counts_is_rounded():
-    plan = plan_of("grid.max_steps={ log = [10, 100], count = 3 }")
-    assert plan.config.grid["max_steps"] == [10, 32, 100]
+    config = config_of("grid.max_steps={ log = [10, 100], count = 3 }")
+    assert config.grid["max_steps"] == [10, 32, 100]
 
 
 def test_an_override_that_the_grid_would_replace_is_refused():
@@ -57,12 +61,12 @@ def test_an_override_that_the_grid_would_replace_is_refused():
 
 def test_paths_set_on_a_shipped_config_are_the_users(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    config, _ = read_config("optimisers", ["model.likelihood=own.py:probit"])
-    assert config.model.likelihood == f"{tmp_path / 'own.py'}:probit"
+    (tmp_path / "own.py").write_text("answer = 42")
+    assert read_config("optimisers")[1].get("own.py:answer", "model.likelihood") == 42
 
 
 def test_overrides_are_toml_or_else_text():
-    data = plan_of("data.positive=no", "data.name=iris", "data.scale=false").config.data
+    data = config_of("data.positive=no", "data.name=iris", "data.scale=false").data
     assert (data.positive, data.name, data.scale) == ("no", "iris", False)
 
 
@@ -126,11 +130,11 @@ def test_a_misspelt_name_gets_the_nearest():
 
 @pytest.mark.parametrize("name", shipped())
 def test_shipped_configs_are_valid_and_resolve_to_themselves(name):
-    config, _ = read_config(name)
-    plan = make_plan(config)
-    again, _ = read_config(tomllib.loads(tomli_w.dumps(config.to_toml())))
+    config, code, _ = read_config(name)
+    plan = make_plan(config, code)
+    again, *_ = read_config(tomllib.loads(tomli_w.dumps(config.to_toml())))
     assert again.to_toml() == config.to_toml()
-    assert make_plan(again).n_runs == plan.n_runs
+    assert len(make_plan(again, code).runs) == len(plan.runs)
     assert config.expect
 
 

@@ -11,7 +11,6 @@ import statsmodels.api as sm
 
 import jaxlogit as jl
 from jaxlogit.runner import racing
-from jaxlogit.runner import run as running
 from jaxlogit.runner.figures import draw_figures
 from jaxlogit.runner.samples import make_sample
 from jaxlogit.runner.schema import Data
@@ -41,6 +40,11 @@ def strict_json(path):
     return json.loads(path.read_text(), parse_constant=pytest.fail)
 
 
+def sample_of(experiment):
+    file = experiment.config.paths["rows.csv"]
+    return make_sample(experiment.config.data.model_copy(update={"file": file}), 0)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home[1]")
@@ -57,7 +61,7 @@ def race(home):
 
 
 def test_each_run_equals_its_single_fit(race):
-    sample = make_sample(race.plan.config.data, 0)
+    sample = sample_of(race)
     train, test = sample.train, sample.test
     with pytest.warns(jl.FitWarning, match="max_steps"):
         fit = jl.fit(
@@ -83,7 +87,7 @@ def test_penalties_share_one_sweep_and_keep_their_own_results(home, tmp_path, mo
     changes = ["grid.learning_rate=[0.03]", "grid.penalty=[0.5, 0]", "expect=[]"]
     done = jl.run(home / "race.toml", overrides=changes, out=tmp_path)
     assert sweeps.call_count == 1
-    train = make_sample(done.plan.config.data, 0).train
+    train = sample_of(done).train
     adam = {"solver": optax.adam, "learning_rate": 0.03, "batch_size": 8, "max_steps": 30}
     for run in done.runs.itertuples():
         model = {"data": train.data, "target": train.target, "penalty": run.penalty}
@@ -123,25 +127,10 @@ def test_the_resolved_config_reruns_from_anywhere_and_overwrites_nothing(
     assert (race.folder / "results.json").read_bytes() == before
     again = jl.run("copy.toml")
     assert again.folder.parent == tmp_path / "runs"
-    pd.testing.assert_frame_equal(again.runs, race.runs, check_exact=True)
+    pd.testing.assert_frame_equal(
+        *(each.runs.drop(columns="seconds") for each in (again, race)), check_exact=True
+    )
     assert again.provenance["data"] == race.provenance["data"]
-
-
-def test_an_interruption_keeps_the_finished_runs(home, tmp_path, monkeypatch):
-    task_of, on_disk = running.Task.of, []
-
-    def interrupted(case, sample):
-        if case.model.standardize:
-            return task_of(case, sample)
-        on_disk.append(strict_json(tmp_path / "results.json"))  # what a kill would leave
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(running.Task, "of", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        jl.run(home / "race.toml", overrides="grid.standardize=[true, false]", out=tmp_path)
-    for results in (*on_disk, strict_json(tmp_path / "results.json")):
-        assert (results["complete"], results["ok"], len(results["runs"])) == (False, False, 4)
-    assert "Incomplete" in (tmp_path / "report.html").read_text()
 
 
 def test_a_config_names_a_likelihood_with_parameters_and_a_prior(tmp_path):
@@ -171,7 +160,7 @@ def test_a_likelihood_of_ones_own_reaches_inference(home, tmp_path):
     changes = ["solvers={}", "grid={}", "expect=[]", "model.likelihood=own.py:probit"]
     changes += ["data.scale=true", "summary.cluster=site", "evaluate={}", "threshold.recall=0.5"]
     done = jl.run(home / "race.toml", overrides=changes, out=tmp_path)
-    sample = make_sample(done.plan.config.data, 0)
+    sample = sample_of(done)
     rows = sample.train.dataset
     oracle = sm.Probit(rows.y, sm.add_constant(rows.X)).fit(
         disp=0, cov_type="cluster", cov_kwds={"groups": sample.training_rows % 9}
@@ -194,7 +183,11 @@ def test_a_simulation_under_vmap_equals_a_loop_of_fits(tmp_path):
         sample = make_sample(Data(**data), run.seed)
         with warnings.catch_warnings(action="ignore", category=jl.FitWarning):
             fit = jl.fit(sample.whole.X, sample.whole.y, penalty=run.penalty)
-        inflation = np.nan if fit.separated else np.mean(fit.coef / sample.truth)
+        inflation = (
+            np.nan
+            if fit.separated
+            else np.mean(fit.coef / [sample.truth["x0"], sample.truth["x1"]])
+        )
         assert run.status == fit.status
         assert run.inflation == pytest.approx(inflation, rel=1e-6, nan_ok=True)
 

@@ -48,12 +48,12 @@ def test_the_generator_has_the_signal_and_correlation_asked_for():
     data = Data(generator="gaussian", n=100_000, d=5, signal=3, correlation=0.6)
     sample = make_sample(data, 0)
     X = sample.whole.X
-    assert (X @ sample.truth).var() == pytest.approx(3, rel=0.02)
+    assert (X @ [sample.truth[f"x{j}"] for j in range(5)]).var() == pytest.approx(3, rel=0.02)
     np.testing.assert_allclose(np.cov(X.T)[0], 0.6 ** np.arange(5), atol=0.02)
 
 
 def test_seeds_draw_new_data_unless_the_data_have_their_own():
     def digests(**settings):
-        return {make_sample(Data(generator="gaussian", **settings), s).digest() for s in (0, 1, 1)}
+        return {make_sample(Data(generator="gaussian", **settings), s).sha256 for s in (0, 1, 1)}
 
     assert (len(digests()), len(digests(seed=4))) == (2, 1)

@@ -38,8 +38,10 @@ def is_regular(objective: Objective[Source], point: Point) -> Array:
     stride = source.n_rows // max(tuning.SAMPLE_ROWS // fits, _ROWS_PER_COEFFICIENT * size, 1)
     proved = np.array(False)
     if stride > 1:
-        proved = _proves(replace(objective, rows=source.sample(stride | 1, single=False)), point)
-    return proved if proved.all() else proved | _proves(objective, point)
+        proved = proves_regular(
+            replace(objective, rows=source.sample(stride | 1, single=False)), point
+        )
+    return proved if proved.all() else proved | proves_regular(objective, point)
 
 
 def pair_sums(block: Block, layout: Layout, values: Array) -> SymmetricBlocks:
@@ -65,7 +67,7 @@ def sides_of_cuts(block: Block, layout: Layout) -> Array:
     return 1.0 * (block.y == cuts) - 1.0 * (block.y == cuts + 1)
 
 
-def _proves(objective: Objective, point: Point) -> Array:
+def proves_regular(objective: Objective, point: Point) -> Array:
     """Whether these rows prove it, given the gradient of all rows in `point`."""
     theta, gradient, layout = point.theta, point.gradient, objective.layout
     is_wide = layout.width > tuning.ALL_COLUMNS and not objective.model.is_grouped

@@ -1,0 +1,106 @@
+"""What is done with each choice of data before its runs: checks, verification and analyses."""
+
+import warnings
+from collections import defaultdict
+
+from jaxlogit.engine.firth import check_firth
+from jaxlogit.errors import DataError, FitWarning
+from jaxlogit.models.stopwatch import Stopwatch
+from jaxlogit.options import SolverOptions
+from jaxlogit.runner.aggregate import describe, select
+from jaxlogit.runner.analyses import analyse
+from jaxlogit.runner.batch import HASH_DIGITS, case_settings, note
+from jaxlogit.runner.cases import DataCase
+from jaxlogit.runner.execute import Worker, grouped
+from jaxlogit.runner.own_code import blaming
+from jaxlogit.runner.plan import PlannedRun, RunPlan
+from jaxlogit.runner.record import Record
+from jaxlogit.runner.result import Experiment
+from jaxlogit.runner.samples import Sample
+from jaxlogit.verification.builtin import verify_closed_forms
+
+
+def check_data(
+    worker: Worker, plan: RunPlan, experiment: Experiment, waiting: list[PlannedRun]
+) -> None:
+    """Refuse data that have changed since their runs, or that a model cannot take.
+
+    Each choice of data is read or drawn once. The first comes last, so that it is still at hand.
+    """
+    of_data = grouped(waiting, lambda run: run.data)
+    for data in plan.data[::-1]:
+        done = select(experiment.runs, dict(data.settings)).query("data_hash != ''")
+        if done.empty and data not in of_data:
+            continue
+        sample = worker.sample(
+            data, _first_seed(data, of_data, experiment) if done.empty else int(done.seed.iloc[0])
+        )
+        digest = sample.sha256[:HASH_DIGITS] if isinstance(sample, Sample) else None
+        if len(done) and digest != done.data_hash.iloc[0]:
+            source = data.section.file or data.section.generator or data.section.name
+            raise ValueError(
+                f"{experiment.folder} cannot be resumed: the data from {source} have changed. "
+                "It is left as it is."
+            )
+        if isinstance(sample, Sample):
+            experiment.provenance["data"] = sample.sizes() | {"sha256": sample.sha256}
+            for own in grouped(of_data.get(data, []), lambda run: run.model).values():
+                _check_model(worker, own[0], sample)
+            worker.problems.forget_samples()
+
+
+def examine(worker: Worker, plan: RunPlan, record: Record) -> None:
+    """Add the verification and the analyses that the experiment lacks, on the first seed."""
+    experiment, config = record.experiment, record.experiment.config
+    watches: dict[str, Stopwatch] = defaultdict(Stopwatch)
+    seed = config.seed_list[0]
+    is_wanted = config.verify and not experiment.verification
+    if is_wanted and isinstance(sample := worker.sample(plan.data[0], seed), Sample):
+        with watches["verification"].running():
+            rows = sample.train.dataset
+            labels = rows.y if rows.trials is None else rows.y > 0.5
+            experiment.verification = verify_closed_forms(rows.X, labels)
+    cases = (PlannedRun(data, model, None, {}, seed) for data in plan.data for model in plan.models)
+    for case in cases if config.analyses else ():
+        own = [each for each in experiment.analyses if each.settings == case_settings(case)]
+        if {each.name for each in own} == config.analyses.keys():
+            continue
+        with watches["inference"].running(), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", FitWarning)
+            try:
+                if not isinstance(sample := worker.sample(case.data, seed), Sample):
+                    raise DataError(sample)
+                with blaming(plan.instruments.files, seed):
+                    found = analyse(dict(config.analyses), case, sample)
+            except DataError as error:
+                if not case.data.section.is_simulation:
+                    raise
+                record.add_notes([note(case, f"The first draw cannot be analysed. {error}")])
+                continue
+        others = [each for each in experiment.analyses if each.settings != case_settings(case)]
+        for each in found:
+            for name, content in each.files().items():
+                record.folder.write(name, content)
+        experiment.analyses = others + found
+        record.add_notes([note(case, str(each.message)) for each in caught])
+    record.add_timing(watches)
+
+
+def _first_seed(
+    data: DataCase, of_data: dict[DataCase, list[PlannedRun]], experiment: Experiment
+) -> int:
+    return of_data[data][0].seed if data.section.is_simulation else experiment.config.seed_list[0]
+
+
+def _check_model(worker: Worker, run: PlannedRun, sample: Sample) -> None:
+    try:
+        with blaming(worker.instruments.files, sample.seed):
+            problem = worker.problems.of(sample, run.model.options)
+            problem.objective()
+        if run.model.options.firth:
+            check_firth(problem, SolverOptions())
+    except ValueError as error:
+        if not (isinstance(error, DataError) and run.data.section.is_simulation):
+            if settings := case_settings(run):
+                error.add_note(f"That is with {describe(settings)}.")
+            raise

@@ -1,8 +1,7 @@
 """Arrays as input. X is neither copied nor read, and pandas is not imported."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,7 +13,6 @@ from jaxlogit.core.arrays import namespace
 from jaxlogit.data import labels
 from jaxlogit.data.checks import (
     ROW_COLUMNS,
-    RowError,
     as_numbers,
     as_real,
     as_vector,
@@ -26,17 +24,11 @@ from jaxlogit.data.checks import (
     to_numpy,
 )
 from jaxlogit.data.dataset import Design, Learnt, RowFields
-from jaxlogit.data.outcome import (
-    Outcome,
-    Tally,
-    choose_form,
-    merge,
-    names_classes,
-    share_signs,
-    tally,
-)
+from jaxlogit.data.names import tidy_text
+from jaxlogit.data.outcome import Outcome, learn_form, learn_labels
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.shards import as_local
+from jaxlogit.data.targets import Targets
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
@@ -53,7 +45,6 @@ class NamedMatrix:
 
     def naming(self, learnt: Learnt) -> Learnt:
         """Return what was learnt with these names as its terms, unless two are alike."""
-        from jaxlogit.data.names import tidy_text
         from jaxlogit.data.recipe import Recipe
 
         terms = tuple(map(tidy_text, self.names))
@@ -114,78 +105,53 @@ def blanked_matrix(X: Any, na_values: Sequence[str] | None) -> Any:
     return blanked(np.asarray(X), na_values)
 
 
-class ArrayRows:
-    """X with its target and row columns, checked, and under missing="drop" complete."""
-
-    def __init__(self, X: Any, target: Any, options: DataOptions) -> None:
-        if target is None:
-            raise DataError(
-                "A fit requires y to be passed, but the target y is None. Give the labels."
-            )
-        self.n_rows, self.kept = X.shape[0], None
-        X = blanked_matrix(X, options.na_values)
-        y = blanked(as_vector(target, "the target", self.n_rows), options.na_values)
-        given = {name: getattr(options, name) for name in ROW_COLUMNS}
-        if (trials := one_number(options.trials)) is not None:
-            given["trials"] = np.full(self.n_rows, trials)
-        columns = {k: as_numbers(v, k, self.n_rows) for k, v in given.items() if v is not None}
-        if options.missing == "drop":
-            complete = complete_rows(X) & ~labels.missing_labels(y)
-            for values in columns.values():
-                complete &= ~np.isnan(values)
-            if not complete.all():
-                self.kept, X, y = complete, X[complete], y[complete]
-                columns = {name: values[complete] for name, values in columns.items()}
-        with self.located():
-            self.X, self.y, self.columns = X, y, checked_row_columns(columns)
-            self.signs = share_signs(y, "trials" in columns)
-
-    @contextmanager
-    def located(self) -> Iterator[None]:
-        """Restate a fault in a complete row with that row's number in the input."""
-        try:
-            yield
-        except RowError as error:
-            row = error.row if self.kept is None else int(np.flatnonzero(self.kept)[error.row])
-            raise RowError(error.fault, row, error.remedy) from None
-
-    def fields(self, outcome: Outcome, found: Tally, codes: np.ndarray) -> RowFields:
-        soft = outcome.form == "shares" and "trials" not in self.columns
-        facts = {"kept": self.kept, "n_dropped": self.n_rows - len(self.y), "soft": soft}
-        return {"X": self.X, **outcome.encode(found, codes, self.columns), **facts}
+def read_arrays(X: Any, target: object, options: DataOptions) -> tuple[Any, Targets]:
+    """X, with its target and row columns: checked, and under missing="drop" complete."""
+    if target is None:
+        raise DataError("A fit requires y to be passed, but the target y is None. Give the labels.")
+    n_rows, X = X.shape[0], blanked_matrix(X, options.na_values)
+    roles = {"target": blanked(as_vector(target, "the target", n_rows), options.na_values)}
+    given = {role: getattr(options, role) for role in ROW_COLUMNS}
+    if (trials := one_number(options.trials)) is not None:
+        given["trials"] = np.full(n_rows, trials)
+    roles |= {role: as_numbers(x, role, n_rows) for role, x in given.items() if x is not None}
+    complete = np.broadcast_to(True, n_rows)
+    if options.missing == "drop":
+        gaps = np.any([labels.missing_labels(values) for values in roles.values()], axis=0)
+        if not (complete := complete_rows(X) & ~gaps).all():
+            X, roles = X[complete], {role: values[complete] for role, values in roles.items()}
+    rows = Targets(roles, complete)
+    with rows.located():
+        rows.roles |= checked_row_columns(rows.columns)
+    return X, rows
 
 
-def learn_arrays(X: Any, target: Any, options: DataOptions, peers: Peers) -> Learnt:
+def array_fields(X: Any, rows: Targets, outcome: Outcome) -> RowFields:
+    n_dropped = len(rows.complete) - X.shape[0]
+    facts = {"kept": rows.complete if n_dropped else None, "n_dropped": n_dropped}
+    soft = outcome.form == "shares" and "trials" not in rows.roles
+    return {"X": X, "soft": soft, **outcome.encode(rows), **facts}
+
+
+def learn_arrays(X: Any, target: object, options: DataOptions, peers: Peers) -> Learnt:
     """Learn the classes from the labels of every process, and code this one's."""
-    rows, order = ArrayRows(X, target, options), labels.declared_order(target)
-    signs, orders, shapes = zip(*peers.share([rows.signs, order, X.shape]), strict=True)
+    orders, shapes = zip(*peers.share([labels.declared_order(target), X.shape]), strict=True)
     widths = sorted({width for n_rows, width in shapes if n_rows}) or [X.shape[1]]
     if len(widths) > 1:
         raise DataError(f"The processes have different numbers of columns: {widths}.")
-    if X.shape[1] != widths[0]:
-        rows.X = np.zeros((0, widths[0]), X.dtype)
-    order = max(orders, key=len)
-    form = choose_form(() if order or names_classes(options) else signs, "trials" in rows.columns)
-    with rows.located():
-        found, codes = tally(rows.y, rows.columns, form, options.class_weight is not None)
-        outcome = Outcome.learn(merge_processes(found, peers), form, options, order)
-        fields = rows.fields(outcome, found, codes)
-    return Learnt(array_terms(widths[0]), outcome, fields, options.intercept)
+    X = X if X.shape[1] == widths[0] else np.zeros((0, widths[0]), X.dtype)
+    (X, rows), order = read_arrays(X, target, options), max(orders, key=len)
+    form = learn_form([rows], bool(order), options, peers)
+    outcome = Outcome.learn(learn_labels([rows], form, options, peers), form, options, order)
+    return Learnt(
+        array_terms(widths[0]), outcome, array_fields(X, rows, outcome), options.intercept
+    )
 
 
-def merge_processes(found: Tally, peers: Peers) -> Tally:
-    """The labels of all processes together."""
-    if peers.gather is None:
-        return found
-    return merge([Tally.from_json(saved) for saved in peers.share(found.to_json())])
-
-
-def labelled_arrays(X: Any, target: Any, outcome: Outcome, options: DataOptions) -> RowFields:
+def labelled_arrays(X: Any, target: object, outcome: Outcome, options: DataOptions) -> RowFields:
     """Held-out rows, coded with the classes of a fit."""
-    rows = ArrayRows(X, target, options)
-    outcome = outcome.for_held_out([rows.signs], "trials" in rows.columns)
-    with rows.located():
-        return rows.fields(outcome, *tally(rows.y, rows.columns, outcome.form))
+    X, rows = read_arrays(X, target, options)
+    return array_fields(X, rows, outcome.for_held_out([rows], "trials" in rows.roles))
 
 
 @lru_cache(maxsize=8)

@@ -17,10 +17,11 @@ from jaxlogit.options import DataOptions
 MISSING = ("na", "nan", "n/a", "#n/a")
 # What people, databases, Python, Excel and SPSS write in a gap. It is missing only if listed.
 NULL = re.compile(
-    r"\?+|[-\u2013\u2014]+|\.+|NULL|null|None|NaT|<NA>|\\N|#[A-Z/0]+[!?]|(?i:n\.a\.?)"
+    r"\?+|[-\u2013\u2014]+|\.+|None|NaT|<NA>|\\N|#[A-Z/0]+[!?]|(?i:n\.a\.?|[<(\[]?null[>)\]]?)"
 )
 TRUTHS = {"true": 1.0, "false": 0.0}
 NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
+CODE = "0[0-9]+|[0-9]{19,}"  # digits that no number would keep
 DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}(?!\d)")
 # A band of whole numbers, such as 3+, "5 or more", <1 or 2-4, around its first number.
 BAND = re.compile(
@@ -131,14 +132,35 @@ def to_numbers(column: pd.Series, options: DataOptions) -> np.ndarray:
     if cells.is_word.any():
         word = cells.is_word.argmax()
         fault = f"Column {column.name!r} must hold numbers, but has {cells.text[word]!r}"
-        raise RowError(fault, int((cells.codes == word).argmax()), number_remedy(cells.text[word]))
+        raise RowError(fault, (cells.codes == word).argmax(), number_remedy(cells.text[word]))
     return cells.row_numbers()
+
+
+def numeral_type(numeral: str) -> str:
+    """The type of a level that is spelt as a number."""
+    if re.fullmatch(CODE, numeral):
+        return "str"
+    return (
+        "bool"
+        if numeral.lower() in TRUTHS
+        else "int"
+        if numeral.lstrip("+-").isdigit()
+        else "float"
+    )
+
+
+def would_merge(numerals: Collection[str], options: DataOptions) -> bool:
+    """Whether some are one number, as 1.1 and 1.10 or 1e3 and 1000 are. 1 and 1.0 are one level."""
+    if "float" not in map(numeral_type, numerals):
+        return False
+    distinct = {re.sub(rf"^\+|{re.escape(options.decimal)}0*$", "", each) for each in numerals}
+    return len(np.unique(to_numbers(pd.Series(list(distinct)), options))) < len(distinct)
 
 
 def number_form(word: str) -> str | None:
     """What keeps a word from being a number: its marks (""), or the unit returned."""
     parts = re.fullmatch(
-        r"[-+(]?([$€£¥₹]?)\s*[-+]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?\s*([^\d+]*?)\)?", word
+        r"[-+(]?([$€£¥₹]?)\s*[-+]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?\s*([^\d+\]]*?)\)?", word
     )
     if parts is None or DATE.match(word) or parts[2].lower() in ("st", "nd", "rd", "th"):
         return None

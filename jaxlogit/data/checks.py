@@ -21,9 +21,9 @@ SCAN_CELLS = 1 << 20
 class RowError(DataError):
     """A fault in one row. Whoever knows where that row came from can restate it with `at`."""
 
-    def __init__(self, fault: str, row: int, remedy: str) -> None:
+    def __init__(self, fault: str, row: int | np.integer, remedy: str) -> None:
         super().__init__(fault, row, remedy)
-        self.fault, self.row, self.remedy = fault, row, remedy
+        self.fault, self.row, self.remedy = fault, int(row), remedy
 
     def __str__(self) -> str:
         return str(self.at(f"row {self.row} (counting from 0)"))
@@ -57,10 +57,10 @@ def refuse_non_finite(X: Any, terms: Sequence[str]) -> None:
         start += len(block)
 
 
-def refuse_cell(what: str, row: Any, value: Any = np.nan) -> NoReturn:
+def refuse_cell(what: str, row: int | np.integer, value: float = np.nan) -> NoReturn:
     if np.isnan(value):
-        raise RowError(f"{what} has a missing value (NaN)", int(row), DROP_REMEDY)
-    raise RowError(f"{what} is infinite ({value})", int(row), "Correct or remove that row.")
+        raise RowError(f"{what} has a missing value (NaN)", row, DROP_REMEDY)
+    raise RowError(f"{what} is infinite ({value})", row, "Correct or remove that row.")
 
 
 def as_vector(values: Any, name: str, n_rows: int | None) -> np.ndarray:
@@ -195,7 +195,7 @@ def checked_row_columns(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarr
 
 def refuse_where(bad: np.ndarray, values: np.ndarray, fault: str, remedy: str) -> None:
     if bad.any():
-        raise RowError(f"{fault} ({values[bad.argmax()]:.15g})", int(bad.argmax()), remedy)
+        raise RowError(f"{fault} ({values[bad.argmax()]:.15g})", bad.argmax(), remedy)
 
 
 def one_number(trials: object) -> float | None:

@@ -9,7 +9,8 @@ import numpy as np
 from jaxlogit.data import arrays, labels
 from jaxlogit.data.checks import ROW_COLUMNS, as_vector, one_number, refuse_cell, refuse_other_order
 from jaxlogit.data.dataset import Dataset, Design, Learnt
-from jaxlogit.data.outcome import ALL_ZERO, Form, Outcome
+from jaxlogit.data.outcome import ALL_ZERO, Outcome
+from jaxlogit.data.targets import Form
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions, check_choice
 

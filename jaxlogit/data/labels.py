@@ -47,7 +47,7 @@ def missing_labels(y: np.ndarray) -> np.ndarray:
 
 
 def factorize(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct labels and each row's index among them, without sorting the rows."""
+    """The sorted distinct labels and each row's index among them."""
     if hasattr(y, "categories"):
         return factorize_categorical(y)
     kind = y.dtype.kind
@@ -62,23 +62,10 @@ def factorize(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_other = y == y[other]
     if other and np.count_nonzero(is_first) + np.count_nonzero(is_other) == len(y):
         order, is_last = ([0, other], is_other) if y[0] < y[other] else ([other, 0], is_first)
-        if kind == "f" and np.isinf(y[order]).any():
-            refuse_cell("The target", np.isinf(y).argmax(), np.inf)
-        return y.take(order), is_last.view(np.int8)
-    if kind in "fiu":
-        low, high = y.min().item(), y.max().item()
-        if not np.isfinite([float(low), float(high)]).all():
-            refuse_cell("The target", row := np.isfinite(y).argmin(), y[row])
-        if high - low < 1 << 16 and abs(low) < 1 << 52:
-            whole = y.astype(np.int64, copy=False)
-            if kind != "f" or np.array_equal(whole, y):
-                steps = whole - int(low) if low else whole
-                seen = np.bincount(steps) > 0
-                labels = (np.flatnonzero(seen) + int(low)).astype(y.dtype)
-                codes = steps if seen.all() else (seen.cumsum() - 1)[steps]
-                return labels, codes.astype(code_dtype(len(labels)))
-    elif kind in "mM" and np.isnat(y).any():
-        refuse_cell("The target", np.isnat(y).argmax())
+        if kind != "f" or np.isfinite(y[order]).all():  # two classes, which need no sorting
+            return y.take(order), is_last.view(np.int8)
+    if kind in "fmM" and not (finite := np.isfinite(y)).all():
+        refuse_cell("The target", row := finite.argmin(), y[row] if kind == "f" else np.nan)
     labels = np.unique(y)
     return labels, np.searchsorted(labels, y).astype(code_dtype(len(labels)))
 
@@ -89,7 +76,7 @@ def factorize_categorical(y: "pd.Categorical") -> tuple[np.ndarray, np.ndarray]:
     try:
         labels, order = factorize(y.categories.to_numpy()[used])
     except RowError as error:
-        raise RowError(error.fault, int((codes == error.row).argmax()), error.remedy) from None
+        raise RowError(error.fault, (codes == error.row).argmax(), error.remedy) from None
     return labels, order[codes]
 
 
@@ -107,10 +94,8 @@ def factorize_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     index = {label: code for code, label in enumerate(ordered)}
     codes = np.fromiter(map(index.__getitem__, y), code_dtype(len(ordered)), len(y))
     if all(isinstance(label, int | float | np.number | np.bool_) for label in ordered):
-        labels = np.array(ordered)
-        if labels.dtype.kind == "f" and np.isinf(labels).any():
-            refuse_cell("The target", np.isinf(labels)[codes].argmax(), np.inf)
-        return labels, codes
+        numbers = np.array(ordered)
+        return (numbers, codes) if numbers.dtype == object else factorize(numbers[codes])
     return np.fromiter(ordered, object, len(ordered)), codes
 
 

@@ -1,119 +1,44 @@
-"""What the target means, and how it becomes a model's y: classes, shares and class weights."""
+"""A model's classes, and how a target becomes its y and its class weights."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxlogit.data import labels
-from jaxlogit.data.checks import RowError, as_real, refuse_cell, refuse_where, snapped
+from jaxlogit.data.checks import RowError
 from jaxlogit.data.labels import as_list, find_label, preview
+from jaxlogit.data.peers import Peers
+from jaxlogit.data.targets import Form, Tally, Targets, find_form
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 MAX_CLASSES = 2000
 ALL_ZERO = "All weights, counts or trials are zero. Some rows must have positive ones."
-CONTINUOUS = (
-    "Logistic regression needs class labels, or shares from 0 to 1. For successes out of several "
-    "attempts, pass the number of successes as the target, with trials."
-)
-
-# Class labels; numbers of successes; or shares of the trials, which without trials are soft labels.
-Form = Literal["labels", "successes", "shares"]
-Columns = Mapping[str, np.ndarray]
 
 
-def share_signs(y: np.ndarray, has_trials: bool) -> tuple[bool, bool]:
-    """Whether some of a target's values lie strictly between 0 and 1, and whether some lie past."""
-    if has_trials:
-        y = snapped(as_successes(y))
-    elif y.dtype.kind != "f":
-        return False, False
-    return bool(((y > 0) & (y < 1)).any()), bool(((y < 0) | (y > 1)).any())
+def learn_form(
+    parts: Iterable[Targets], is_declared: bool, options: DataOptions, peers: Peers
+) -> Form:
+    """Fractions are classes where the target or the keywords declare so, and otherwise shares."""
+    named = {str(options.positive), str(options.reference)} - {"0.0"}
+    is_declared |= options.is_ordered or any(name.startswith(("0.", ".")) for name in named)
+    if is_declared and options.trials is None:
+        return "labels"
+    return find_form(parts, options.trials is not None, peers)
 
 
-def choose_form(signs: Iterable[Sequence[bool]], has_trials: bool) -> Form:
-    """From the `share_signs` of every part of the target."""
-    fractions, beyond = np.any([(False, False), *signs], axis=0)
-    return "shares" if fractions and not beyond else "successes" if has_trials else "labels"
-
-
-def names_classes(options: DataOptions) -> bool:
-    """Whether the keywords make a fraction a class, so that fractions are no shares."""
-    if options.is_ordered:
-        return options.trials is None
-    named = {str(options.positive), str(options.reference)}
-    return options.trials is None and any(name.startswith(("0.", ".")) for name in named - {"0.0"})
-
-
-class Tally(NamedTuple):
-    """The distinct labels of some rows, sorted. Tallies of different rows merge."""
-
-    labels: np.ndarray
-    mass: np.ndarray | None  # each label's total weight; None if that is positive and not needed
-    size: float  # rows, with counts applied
-
-    def to_json(self) -> list[Any]:
-        mass = None if self.mass is None else self.mass.tolist()
-        return [labels.labels_to_json(self.labels), mass, self.size]
-
-    @classmethod
-    def from_json(cls, saved: list[Any]) -> "Tally":
-        mass = None if saved[1] is None else np.array(saved[1], float)
-        return cls(labels.labels_from_json(saved[0]), mass, saved[2])
-
-
-def tally(
-    y: np.ndarray, columns: Columns, form: Form, weigh: bool = False
-) -> tuple[Tally, np.ndarray]:
-    """Tally the labels. Also returns each row's index among them, or its share of successes."""
-    given = [columns[name] for name in ("counts", "weights", "trials") if name in columns]
-    weight = math.prod(given[1:], start=given[0]) if given else None
-    size = float(columns["counts"].sum()) if "counts" in columns else len(y)
-    if form != "labels":
-        share = success_share(y, columns["trials"] if form == "successes" else None)
-        weight = np.ones(len(y)) if weight is None else weight
-        return Tally(
-            np.array([0, 1]), np.array([weight @ (1 - share), weight @ share]), size
-        ), share
-    found, codes = labels.factorize(y)
-    if not weigh and (weight is None or weight.all()):
-        return Tally(found, None, size), codes
-    return Tally(found, np.bincount(codes, weight, len(found)), size), codes
-
-
-def merge(tallies: Sequence[Tally]) -> Tally:
-    tallies = [each for each in tallies if len(each.labels)] or tallies[:1]
-    if len(tallies) == 1:
-        return tallies[0]
-    same_sort = len({each.labels.dtype.kind in "fiub" for each in tallies}) == 1
-    parts = [each.labels if same_sort else each.labels.astype(object) for each in tallies]
-    found, codes = labels.factorize(np.concatenate(parts))
-    mass = [np.ones(len(each.labels)) if each.mass is None else each.mass for each in tallies]
-    return Tally(found, np.bincount(codes, np.concatenate(mass)), sum(t.size for t in tallies))
-
-
-def as_successes(target: np.ndarray) -> np.ndarray:
-    try:
-        return as_real(np.asarray(target), "The target").astype(np.float64, copy=False)
-    except RowError as error:
-        raise RowError(error.fault, error.row, "With trials, it counts the successes.") from None
-
-
-def success_share(target: np.ndarray, trials: np.ndarray | None) -> np.ndarray:
-    """Successes over trials. Without trials, the target holds the shares themselves."""
-    y = as_successes(target)
-    if np.isnan(y).any():
-        refuse_cell("The target", np.isnan(y).argmax())
-    if trials is None:
-        return y.clip(0, 1)
-    y = snapped(y)
-    remedy = "With trials, it is whole numbers of successes, or in every row a share from 0 to 1."
-    refuse_where((y < 0) | (y != np.rint(y)), y, "The target is not a count", remedy)
-    refuse_where(y > trials, y, "The target has more successes than trials", remedy)
-    return y / np.maximum(trials, 1)
+def learn_labels(parts: Iterable[Targets], form: Form, options: DataOptions, peers: Peers) -> Tally:
+    """The tally of all the rows."""
+    found = Tally(np.zeros(0), None, 0)
+    for rows in parts:
+        found = Tally.merged([rows.tally(form, options.class_weight is not None), found])
+        if len(found.labels) > MAX_CLASSES:
+            refuse_continuous(found.labels, found.size)
+    if peers.is_alone:
+        return found
+    return Tally.merged([Tally.from_json(saved) for saved in peers.share(found.to_json())])
 
 
 @dataclass(frozen=True)
@@ -145,45 +70,45 @@ class Outcome:
             classes = classes[labels.argsort_by(order, as_list(classes))]
         return cls(classes, *choose_roles(as_list(classes), options), form, weights, bool(order))
 
-    def encode(self, found: Tally, codes: np.ndarray, columns: Columns) -> dict[str, np.ndarray]:
-        """A Dataset's y and row columns, from what `tally` returned for those rows."""
-        encoded, own = dict(columns), columns.get("weights", 1.0)
-        if self.form == "shares" and "trials" not in columns:
-            encoded["trials"] = np.ones(len(codes))
-        if self.class_weights is None:
-            return encoded | {"y": self._recode(found, codes)}
-        weights = np.array([self.class_weights[label] for label in as_list(found.labels)], float)
+    def encode(self, rows: Targets) -> dict[str, np.ndarray]:
+        """A Dataset's y and row columns."""
+        encoded, own = rows.columns, rows.roles.get("weights", 1.0)
+        y = plain = self._codes(rows) if self.form == "labels" else rows.shares(self.form)
+        if self.form == "shares" and "trials" not in encoded:
+            encoded["trials"] = np.ones(len(y))
+        if (weights := self.class_weights) is None:
+            return encoded | {"y": self._oriented(y)}
         if self.form == "labels":
-            factor = weights[codes]
-            found = found._replace(mass=np.bincount(codes, own * factor, len(weights)))
-            y = plain = self._recode(found, codes)
+            found, codes = rows.labels
+            factor = np.array([weights[label] for label in as_list(found)], float)[codes]
         else:  # a row holds both classes, so its weight and its share of successes both change
-            factor = weights[1] * codes + weights[0] * (1 - codes)
-            y, plain = (self._recode(found, s) for s in (weights[1] * codes / factor, codes))
-        weighted = {"y": y, "weights": own * factor}
-        return encoded | weighted | {"plain_y": plain, "plain_weights": own * (factor > 0)}
+            factor = weights[1] * plain + weights[0] * (1 - plain)
+            y = weights[1] * plain / factor
+        encoded |= {"y": self._oriented(y), "weights": own * factor}
+        return encoded | {"plain_y": self._oriented(plain), "plain_weights": own * (factor > 0)}
 
-    def _recode(self, found: Tally, codes: np.ndarray) -> np.ndarray:
-        if found.labels is not self.classes and self.form == "labels":
-            index = {label: code for code, label in enumerate(self.classes.tolist())}
-            lookup = np.zeros(len(found.labels), labels.code_dtype(len(self.classes)))
-            for code, label in enumerate(found.labels.tolist()):
-                if label in index:
-                    lookup[code] = index[label]
-                elif found.mass is None or found.mass[code] > 0:
-                    raise RowError(
-                        f"The target has a label that the fit never saw ({label!r})",
-                        int((codes == code).argmax()),
-                        f"The classes are {preview(list(index))}.",
-                    )
-            codes = lookup[codes]
-        is_flipped = self.positive is not None and self.positive == self.classes[0]
-        return 1 - codes if is_flipped else codes
+    def _codes(self, rows: Targets) -> np.ndarray:
+        """Each row's index among the classes. A row of no weight may have any label."""
+        found, codes = rows.labels
+        if found is self.classes:
+            return codes
+        index = {label: code for code, label in enumerate(self.classes.tolist())}
+        for code, label in enumerate(found.tolist()):
+            if label in index or self.class_weights is not None:
+                continue
+            if (unseen := (codes == code) & (rows.weight > 0)).any():
+                fault = f"The target has a label that the fit never saw ({label!r})"
+                error = RowError(fault, unseen.argmax(), f"The classes are {preview(list(index))}.")
+                raise error.at(rows.place(error.row))
+        lookup = [index.get(label, 0) for label in found.tolist()]
+        return np.array(lookup, labels.code_dtype(len(index)))[codes]
 
-    def for_held_out(self, signs: Iterable[Sequence[bool]], has_trials: bool) -> "Outcome":
-        """For rows with these `share_signs`, which need not take the form of the training rows."""
-        signs = [*signs, (self.form == "shares", False)]  # if so, 0 and 1 alone are shares too
-        form = choose_form(signs, has_trials)
+    def _oriented(self, y: np.ndarray) -> np.ndarray:
+        return 1 - y if self.positive is not None and self.positive == self.classes[0] else y
+
+    def for_held_out(self, parts: Iterable[Targets], has_trials: bool) -> "Outcome":
+        """For these rows, which need not take the form of the training rows."""
+        form = find_form(parts, has_trials, Peers(), has_fractions=self.form == "shares")
         if form == "shares" and not has_trials and self.classes.tolist() != [0, 1]:
             form = "labels"
         return replace(self, form=form, class_weights=None)
@@ -247,5 +172,7 @@ def refuse_continuous(classes: np.ndarray, size: float, may_be_fractions: bool =
     if (fractional and not may_be_fractions) or len(classes) > min(MAX_CLASSES, max(20, size / 3)):
         raise DataError(
             f"The target looks continuous, or like an identifier: it has {len(classes):,} distinct "
-            f"values ({preview(classes[:6].tolist())}). {CONTINUOUS}"
+            f"values ({preview(classes[:6].tolist())}). Logistic regression needs class labels, or "
+            "shares from 0 to 1. For successes out of several attempts, pass the number of "
+            "successes as the target, with trials."
         )

@@ -25,6 +25,10 @@ class Peers:
     gather: Gather | None = None
     failure: Exception | None = None  # after which the others no longer answer
 
+    @property
+    def is_alone(self) -> bool:
+        return self.gather is None
+
     def share(self, value: Any) -> list[Any]:
         """Every process's value, in rank order."""
         if self.gather is None:
@@ -40,6 +44,10 @@ class Peers:
             self.failure = error
             raise
         return [message["value"] for message in messages]
+
+    def union(self, values: Iterable[Any]) -> list[Any]:
+        """The distinct values of all processes, sorted."""
+        return sorted({value for theirs in self.share(list(values)) for value in theirs})
 
     def in_contact(self, items: Iterable[T]) -> Iterator[T]:
         """Long work of unequal length, during which another's failure is soon noticed."""

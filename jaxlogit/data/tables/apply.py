@@ -11,7 +11,7 @@ import pandas as pd
 from jaxlogit.data.dataset import Design, RowFields
 from jaxlogit.data.files.memory import batch_rows
 from jaxlogit.data.names import respell, tidy_text
-from jaxlogit.data.outcome import Outcome, share_signs
+from jaxlogit.data.outcome import Outcome
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.tables.formula import split
@@ -37,7 +37,7 @@ def table_designs(
     roles, n_rows = Roles(options), 0
     keep = [tidy_text(name) for name in keep]
     recipe = recipe or array_recipe(terms, source, [*roles.variables, *keep])
-    reader = Reader(source, recipe, roles, kinds_of(recipe, roles))
+    reader = Reader(options, recipe, roles, kinds_of(recipe, roles))
     as_read = {name.casefold(): name for name in reader.kinds}
     keep = [name if name in reader.kinds else as_read.get(name.casefold(), name) for name in keep]
     for batch in source.batches({**reader.kinds, **dict.fromkeys(keep, "str")}, predicting=True):
@@ -108,15 +108,12 @@ def labelled_table(
         kinds |= dict.fromkeys(recipe.response_text, "str")
     with ExitStack() as stack:
         table = Table(source, Peers(), stack, stream=False)
-        table.reader = Reader(source, recipe, roles, kinds)
+        table.reader = Reader(options, recipe, roles, kinds)
         table.parse(kinds)
         roles.check_lengths(table.n_rows)
-        signs = []
         for rows in table:
-            with rows.located():
-                signs.append(share_signs(rows.roles["target"], has_trials))
             recipe.warn_of_extrapolation(rows)
-        return table.encode(outcome.for_held_out(signs, has_trials))
+        return table.encode(outcome.for_held_out(table, has_trials))
 
 
 def kinds_of(recipe: Recipe, roles: Roles) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What the factors of a formula learn from the rows: their levels, and their transforms' states."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,7 +15,6 @@ from jaxlogit.data.formulas.sample import Sample
 from jaxlogit.data.formulas.syntax import callee, settings
 from jaxlogit.data.formulas.transforms import BASES, SPLINES, TRANSFORMS
 from jaxlogit.data.names import spell
-from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe, refuse_undefined
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.tables.table import Table
@@ -34,7 +33,7 @@ def learn_factors(table: Table, recipe: Recipe, survey: Survey) -> None:
         levels = recipe.variables.get(factor.column or "")
         if levels is None:
             levels = computed_levels(table, recipe, factor)
-            if factor.column and not survey.columns[factor.column].sorts["float"]:
+            if factor.column and not survey.columns[factor.column].types["float"]:
                 levels = [cells.as_kind(level, "int") for level in levels]
         if factor.order is not None:
             refuse_unlisted(factor, levels)
@@ -50,7 +49,7 @@ def computed_levels(table: Table, recipe: Recipe, factor: Factor) -> list[Any]:
             with rows.located():
                 refuse_undefined(factor.name, values)
         add_levels(factor.name, levels, values)
-    return merge_levels({factor.name: levels}, table.peers)[factor.name]
+    return table.peers.union(levels)
 
 
 def learn_state(table: Table, recipe: Recipe, factor: Factor, call: ast.Call) -> None:
@@ -78,11 +77,6 @@ def add_levels(name: str, levels: set, values: Any) -> None:
     limit_levels(name, len(levels))
     if levels & {np.inf, -np.inf}:
         raise DataError(f"{name!r} has an infinite value. Correct or remove those rows.")
-
-
-def merge_levels(seen: Mapping[str, set], peers: Peers) -> dict[str, list[Any]]:
-    shares = peers.share({name: list(levels) for name, levels in seen.items()})
-    return {name: sorted({level for share in shares for level in share[name]}) for name in seen}
 
 
 def refuse_unlisted(factor: Factor, levels: Sequence[object]) -> None:

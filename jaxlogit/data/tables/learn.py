@@ -1,6 +1,6 @@
 """The passes that learn a model's input from a table, in their order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.data import labels
-from jaxlogit.data.arrays import merge_processes
 from jaxlogit.data.dataset import Learnt
 from jaxlogit.data.formulas.contrasts import full_rank_blocks
 from jaxlogit.data.names import tidy_text
-from jaxlogit.data.outcome import MAX_CLASSES, Form, Tally, merge, refuse_continuous
+from jaxlogit.data.outcome import learn_form, learn_labels
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
-from jaxlogit.data.tables.factors import add_levels, learn_factors, merge_levels
+from jaxlogit.data.tables.factors import add_levels, learn_factors
 from jaxlogit.data.tables.formula import Formula, parse
 from jaxlogit.data.tables.identifiers import Identifiers
 from jaxlogit.data.tables.notes import notes_of
-from jaxlogit.data.tables.rows import Reader, Roles
+from jaxlogit.data.tables.rows import Reader, Roles, Rows
 from jaxlogit.data.tables.source import Source
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.tables.table import Table
-from jaxlogit.data.tables.target import learn_outcome, target_form
+from jaxlogit.data.tables.target import holds_classes, learn_outcome
 from jaxlogit.data.tables.text_rules import check_text_levels
+from jaxlogit.data.targets import Form, Tally
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
@@ -44,16 +44,16 @@ def learn_table(
 
     intercept = options.intercept and formula.intercept
     recipe = outline(formula, kinds, intercept)
-    table.reader = Reader(source, recipe, roles, kinds)
+    table.reader = Reader(options, recipe, roles, kinds)
     order = max(peers.share(labels.declared_order(target)), key=len)
-    form = target_form(table, survey, is_declared=bool(order))
+    is_declared = bool(order) or holds_classes(recipe.response, survey)
+    form = learn_form(table, is_declared, options, peers)
     found, size = learn_labels_and_levels(table, recipe, survey, form)
-    outcome = learn_outcome(found, form, recipe.response, survey, order)
+    outcome = learn_outcome(found, form, recipe.response, survey, order, source.first.lost_orders)
     check_text(recipe, survey, size)
     learn_factors(table, recipe, survey)
     if options.skip:
-        shares = peers.share(notes_of(source.paths, options, recipe.variables))
-        recipe.notes = sorted({note for share in shares for note in share})
+        recipe.notes = peers.union(notes_of(source.paths, options, recipe.variables))
 
     rows = table.encode(outcome) | {"identifiers": identifiers}
     columns = {role: each.column or each.name for role, each in roles.factors.items()}
@@ -69,6 +69,7 @@ def agree_on_formula(source: Source, target: Any, reserved: list[str], peers: Pe
     formula = parse(target, header, [*reserved, *index_names], source.require)
     if formula.takes_all and any(len(other) != len(header) for other, _ in shares):
         raise DataError("The processes have different columns. Name the predictors in a formula.")
+    source.takes_all = formula.takes_all and source.is_files
     return formula
 
 
@@ -84,16 +85,14 @@ def survey_columns(
         labelled.add(response.column)
         declared |= {response.column} if response.is_category else set()
     kinds = dict.fromkeys([*formula.variables, *roles.variables], "number")
-    is_whole = not table.source.is_files and table.peers.gather is None
-    survey = Survey(table.source, labelled, declared, formula.takes_all, is_whole)
+    survey = Survey(table.source.options, labelled, declared)
     table.parse(kinds | dict.fromkeys(labelled, "str"), survey)
-    if table.peers.gather is not None:
-        survey.merge(table.peers.share(survey.to_json()))
+    survey.merge(table.peers.share(survey.to_json()))
     for name in [*(response.variables if response else ()), *formula.variables]:
         kinds[name] = survey.kind(name)
     text = [name for name, kind in kinds.items() if kind == "str"]
     survey.refuse_doubtful_words(text, [*factors, *filter(None, [response])])
-    if any(survey.columns[name].sorts["parsed"] for name in text if name not in labelled):
+    if any(survey.columns[name].n_parsed for name in text if name not in labelled):
         # Whole batches of a text column passed for numbers, which lost their spelling.
         table.parse(kinds)
     return survey, kinds
@@ -118,26 +117,27 @@ def learn_labels_and_levels(
 ) -> tuple[Tally, float]:
     """Learn from the complete rows. Returns their labels and the number of observations."""
     seen: dict[str, set] = {name: set() for name, own in recipe.variables.items() if own == []}
-    found, size = Tally(np.zeros(0), None, 0), 0.0
-    for rows in table:
-        with rows.located():
-            found = merge([rows.tally(form, survey.options.class_weight is not None)[0], found])
-        if len(found.labels) > MAX_CLASSES:
-            refuse_continuous(found.labels, found.size)
-        repeats = rows.roles.get("counts", 1) * rows.roles.get("trials", 1)
-        size += float(repeats.sum() if np.ndim(repeats) else len(rows))
-        for name, levels in seen.items():
-            add_levels(name, levels, rows[name])
-    found, size = merge_processes(found, table.peers), sum(table.peers.share(size))
+    sizes = []
+
+    def noting_levels() -> Iterator[Rows]:
+        for rows in table:
+            yield rows
+            repeats = rows.roles.get("counts", 1) * rows.roles.get("trials", 1)
+            sizes.append(float(np.sum(repeats) if np.ndim(repeats) else len(rows)))
+            for name, levels in seen.items():
+                add_levels(name, levels, rows[name])
+
+    found = learn_labels(noting_levels(), form, survey.options, table.peers)
     if len(found.labels) == 0 and table.n_rows:
         filled = sum(batch.frame[list(table.reader.kinds)].count() for batch in table.store)
         raise DataError(
             f"There are no rows to fit, as all {table.n_rows:,} are incomplete. Column "
             f"{pd.Series(filled).idxmin()!r} has the most empty cells: leave it out with a formula."
         )
-    for name, met in merge_levels(seen, table.peers).items():
+    for name, levels in seen.items():
+        met = table.peers.union(levels)
         recipe.variables[name] = [met[j] for j in labels.argsort_by(survey.order(name, met), met)]
-    return found, size
+    return found, sum(table.peers.share(sum(sizes)))
 
 
 def check_text(recipe: Recipe, survey: Survey, size: float) -> None:
@@ -147,8 +147,8 @@ def check_text(recipe: Recipe, survey: Survey, size: float) -> None:
             check_text_levels(name, levels, size)
     for factor in filter(None, [recipe.response, *recipe.factors.values()]):
         for name in factor.compared_by_size():
-            order = survey.columns[name].order()
-            if survey.columns[name].sorts["str"] and order != sorted(order):
+            order = survey.columns[name].order
+            if survey.columns[name].types["str"] and order != sorted(order):
                 raise DataError(
                     f"{factor.name} would compare {name!r} alphabetically, and not in the order "
                     "of its categories. Test each level with ==, and join the tests with |."

@@ -1,7 +1,6 @@
 """From a batch of a table to its complete rows, with each column in its proper kind."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,9 +23,8 @@ from jaxlogit.data.checks import (
 from jaxlogit.data.expressions import Factor
 from jaxlogit.data.frames import Batch
 from jaxlogit.data.names import tidy_text
-from jaxlogit.data.outcome import Form, Tally, tally
 from jaxlogit.data.recipe import Recipe
-from jaxlogit.data.tables.source import Source
+from jaxlogit.data.targets import Targets
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
@@ -69,16 +67,14 @@ class Roles:
 
 
 @dataclass
-class Rows:
-    """Indexed by a column's name, it gives that column's values."""
+class Rows(Targets):
+    """A batch's complete rows. Indexed by a column's name, it gives that column's values."""
 
     batch: Batch
-    complete: np.ndarray  # which of the batch's rows are used
     numbers: np.ndarray  # the numeric predictors
     position: Mapping[str, int]  # of each in `numbers`
     others: dict[str, Any]
-    roles: dict[str, Any]
-    first: int = 0  # how many of the used rows come before these
+    first: int = 0  # how many of the complete rows come before these
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -100,40 +96,24 @@ class Rows:
     def pieces(self, size: int) -> Iterator["Rows"]:
         return (self.take(slice(at, at + size), first=at) for at in range(0, len(self), size))
 
-    @property
-    def columns(self) -> dict[str, np.ndarray]:
-        return {role: values for role, values in self.roles.items() if role != "target"}
-
-    def tally(self, form: Form, weigh: bool = False) -> tuple[Tally, np.ndarray]:
-        return tally(self.roles["target"], self.columns, form, weigh)
-
-    @contextmanager
-    def located(self) -> Iterator[None]:
-        """Restate a fault in one of these rows with its place in the input."""
-        try:
-            yield
-        except RowError as error:
-            row = np.flatnonzero(self.complete)[self.first + error.row]
-            raise error.at(self.batch.place(row)) from None
+    def place(self, row: int) -> str:
+        return self.batch.place(np.flatnonzero(self.complete)[self.first + row])
 
 
 class Reader:
     """Takes Rows from each batch. A column's kind is "number", or the type of its levels."""
 
     def __init__(
-        self, source: Source, recipe: Recipe, roles: Roles, kinds: Mapping[str, str]
+        self, options: DataOptions, recipe: Recipe, roles: Roles, kinds: Mapping[str, str]
     ) -> None:
-        self.options, self.recipe, self.roles = source.options, recipe, roles
-        self.kinds, self.missing = kinds, source.options.missing
+        self.options, self.recipe, self.roles = options, recipe, roles
+        self.kinds, self.missing = kinds, options.missing
         numeric = (name for name in recipe.variables if kinds[name] == "number")
         self.position = {name: j for j, name in enumerate(numeric)}
-        # A table of plain numbers is not scanned, any more than an array: a NaN shows in the
-        # first scores, and has the same row and column there.
-        self.scans = source.is_files or self.missing == "drop" or not recipe.is_plain
 
     def read(self, batch: Batch) -> Rows:
         n_rows = len(batch.frame)
-        rows = Rows(batch, np.ones(n_rows, bool), np.empty((n_rows, 0)), self.position, {}, {})
+        rows = Rows({}, np.ones(n_rows, bool), batch, np.empty((n_rows, 0)), self.position, {})
         for role, values in self.roles.arrays.items():
             rows.roles[role] = values[batch.start : batch.start + n_rows]
             if len(rows.roles[role]) < n_rows:
@@ -145,7 +125,10 @@ class Reader:
                     rows.others[name] = self._column(batch.frame[name], name)
             gaps = {f"Column {name!r}": pd.isna(values) for name, values in rows.others.items()}
             gaps |= {role: pd.isna(values) for role, values in rows.roles.items()}
-            scanned = rows.numbers if self.scans else rows.numbers[:1]  # shows an empty column
+            # A table of plain numbers is not scanned, any more than an array: a NaN shows in the
+            # first scores. One row is enough to show an empty column.
+            scans = batch.path or self.missing == "drop" or not self.recipe.is_plain
+            scanned = rows.numbers if scans else rows.numbers[:1]
             is_suspect = not all_finite(scanned) or any(gap.any() for gap in gaps.values())
             if is_suspect:
                 rows = rows.subset(self._complete(rows, gaps))

@@ -15,6 +15,7 @@ from jaxlogit.data.frames import Batch
 from jaxlogit.data.names import require, respell
 from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.tables.notes import skipping_notes
+from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 
@@ -22,7 +23,7 @@ class Source:
     """`fitted` is the recipe of the model that `options.skip` is remembered from, if it is."""
 
     def __init__(self, data: Any, options: DataOptions, fitted: Recipe | None = None) -> None:
-        self.fitted = fitted
+        self.fitted, self.takes_all = fitted, False  # if so, files must have the same columns
         self.is_files = isinstance(data, str | os.PathLike | list | tuple)
         self.paths = expand(data) if self.is_files else []
         self.table = None if self.is_files else Batch.of(data)
@@ -51,6 +52,11 @@ class Source:
             if (names := respell(header, kinds)) != header:
                 batch.frame = batch.frame.set_axis(names, axis=1)
             self.require(names, kinds, batch.path)
+            if self.takes_all and (extra := set(names).difference(respell(self.header, kinds))):
+                raise DataError(
+                    f"{batch.path} has a column that the first file lacks ({min(extra)!r}). "
+                    "Give all files the same columns, or name the predictors in a formula."
+                )
             if self.options.na_values and not batch.is_csv:
                 batch.frame = without_missing_numbers(batch.frame, self.options)
             if self.is_files:  # a copy joins columns into blocks, which makes every pass quicker

@@ -18,11 +18,12 @@ from jaxlogit.data.dataset import RowFields
 from jaxlogit.data.files.memory import available_memory, batch_rows
 from jaxlogit.data.files.spill import DiskArray, Store
 from jaxlogit.data.frames import Batch
-from jaxlogit.data.outcome import Outcome, tally
+from jaxlogit.data.outcome import Outcome
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.tables.rows import Reader, Rows
 from jaxlogit.data.tables.source import Source
 from jaxlogit.data.tables.survey import Survey
+from jaxlogit.data.targets import Targets
 from jaxlogit.errors import DataError
 
 SMALL_DESIGN = 1 << 26  # bytes; not worth asking the system how much memory is free
@@ -39,6 +40,7 @@ class Table:
         self.only: Rows | None = None  # of a table that is one batch, which is read just once
 
     def parse(self, kinds: Mapping[str, str], survey: Survey | None = None) -> None:
+        """Read the input into the store, and show each batch to the survey."""
         self.store.clear()
         self.n_rows = n_bytes = 0
         for batch in self.peers.in_contact(counted(self.source.batches(kinds), "Reading")):
@@ -79,19 +81,18 @@ class Table:
             return DiskArray(shape, dtype, self.stack) if streamed else np.empty(shape, dtype, "F")
 
         # A process with no files has no batch to tell it which columns there are.
-        nothing = {role: np.zeros(0) for role in self.reader.roles.beside_target}
-        blank = outcome.encode(*tally(np.zeros(0, np.int8), nothing, outcome.form), nothing)
+        nothing = dict.fromkeys(["target", *self.reader.roles.beside_target], np.zeros(0))
+        blank = outcome.encode(Targets(nothing, np.zeros(0, bool)))
         out = {name: allocate((n,), values.dtype) for name, values in blank.items()}
         out["X"] = None if is_shared else allocate((n, d), dtype)
         used, start = [], 0
         for rows in self:
             for piece in [rows] if is_shared else rows.pieces(batch_rows(self.source.limit, d)):
                 with piece.located():
-                    encoded = outcome.encode(*piece.tally(outcome.form), piece.columns)
-                    encoded["X"] = recipe.build(piece)
+                    encoded = outcome.encode(piece) | {"X": recipe.build(piece)}
                 if is_shared:  # X stays where pandas holds it, unless processes must agree on it
                     X = encoded.pop("X")
-                    out["X"] = X if self.peers.gather is None else X.astype(dtype, copy=False)
+                    out["X"] = X if self.peers.is_alone else X.astype(dtype, copy=False)
                 for name, values in encoded.items():
                     out[name][start : start + len(piece)] = values
                 start += len(piece)

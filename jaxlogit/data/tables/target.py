@@ -1,42 +1,41 @@
 """What a table's target holds: labels, successes or shares, and in which order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from jaxlogit.data import cells, labels
 from jaxlogit.data.expressions import Factor
-from jaxlogit.data.outcome import Form, Outcome, Tally, choose_form, names_classes, share_signs
+from jaxlogit.data.outcome import Outcome
 from jaxlogit.data.tables.factors import refuse_unlisted
 from jaxlogit.data.tables.survey import Survey
-from jaxlogit.data.tables.table import Table
 from jaxlogit.data.tables.text_rules import as_category, check_text_levels
+from jaxlogit.data.targets import Form, Tally
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 
-def target_form(table: Table, survey: Survey, is_declared: bool) -> Form:
-    """Whether the target holds labels, successes or shares. Shares take a pass to find."""
-    options, response = survey.options, table.reader.recipe.response
-    has_trials = options.trials is not None
-    if not has_trials:
-        if response and response.column:
-            is_whole = table.reader.kinds[response.column] != "float"
-            is_declared |= is_whole or bool(survey.columns[response.column].orders)
-        if is_declared or names_classes(options) or (response and response.is_category):
-            return "labels"
-    signs = []
-    for rows in table:
-        with rows.located():
-            signs.append(share_signs(rows.roles["target"], has_trials))
-    return choose_form([each for own in table.peers.share(signs) for each in own], has_trials)
+def holds_classes(response: Factor | None, survey: Survey) -> bool:
+    """Whether the formula, or the type of the target's column, rules out shares."""
+    if response is None or response.column is None:
+        return response is not None and response.is_category
+    is_whole = survey.kind(response.column) != "float"
+    return response.is_category or is_whole or bool(survey.columns[response.column].orders)
 
 
 def learn_outcome(
-    found: Tally, form: Form, response: Factor | None, survey: Survey, order: Sequence[object]
+    found: Tally,
+    form: Form,
+    response: Factor | None,
+    survey: Survey,
+    order: Sequence[object],
+    lost: Mapping[str, bool],
 ) -> Outcome:
-    """The classes, in the order and with the baseline that the target declares."""
+    """The classes, in the order and with the baseline that the target declares.
+
+    `lost` is as in `Batch.lost_orders`.
+    """
     options, names = survey.options, labels.as_list(found.labels)
     if response is None:
         return Outcome.learn(found, form, options, order)
@@ -47,7 +46,7 @@ def learn_outcome(
         refuse_unlisted(response, names)
     elif response.column:
         if form == "labels" and len(names) > 1:
-            refuse_lost_order(response, names, survey)
+            refuse_unknown_order(response, names, survey, lost)
         order = survey.order(response.column, names)
     if response.base is not None and names:
         base = labels.find_label(f"The baseline in {response.name}, ", response.base, names)
@@ -67,15 +66,23 @@ def check_text_labels(target: str, names: list[str], options: DataOptions) -> No
         )
 
 
-def refuse_lost_order(response: Factor, names: list[object], survey: Survey) -> None:
-    """Refuse to guess the order of classes where the file says that it has lost theirs."""
-    lost, options = survey.source.first.lost_orders, survey.options
-    is_ordered = lost.get(str(response.column).casefold())
-    is_named = any(x is not None for x in (response.base, options.positive, options.reference))
-    if is_ordered is not None and not is_named and (is_ordered or names != [0, 1]):
+def refuse_unknown_order(
+    response: Factor, names: list[object], survey: Survey, lost: Mapping[str, bool]
+) -> None:
+    """Refuse to guess the order of classes where files have lost theirs, or disagree on it."""
+    name, options = str(response.column), survey.options
+    if any(x is not None for x in (response.base, options.positive, options.reference)):
+        return
+    if name.casefold() in lost:
+        is_unknown = lost[name.casefold()] or names != [0, 1]
+        cause = "was saved as categories, and this Parquet file does not keep their order"
+    else:
+        seen = survey.columns[name]
+        is_unknown = not seen.order and any(each != sorted(each) for each in seen.orders)
+        cause = "has categories whose order differs between parts of the data"
+    if is_unknown:
         other = ", or name a class with positive=" * (len(names) == 2)
         raise DataError(
-            f"The target {response.column!r} was saved as a categorical of numbers, and Parquet "
-            f"does not keep their order. Give it, as in C({Factor(str(response.column)).code}, "
+            f"The target {name!r} {cause}. Give it, as in C({Factor(name).code}, "
             f"levels={names[:20]}) on the left of a formula{other}."
         )

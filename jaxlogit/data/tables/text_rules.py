@@ -6,37 +6,38 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from jaxlogit.data import cells as text
+from jaxlogit.data import cells
 from jaxlogit.errors import DataError
 
+MAX_TEXT_LEVELS = 10_000
 MAX_LEVELS = 100_000  # in C()
 RANGE = re.compile(r"\d+\D+\d+")
 
 
 def refuse_numbers_as_text(
-    name: str, words: Counter[str], n_numbers: int, place: str, skip: list[int]
+    name: str, words: Counter[str], n_numbers: int, first: str, place: str, skip: list[int]
 ) -> None:
-    """Refuse a column that is mostly numbers. Its first word is in `place`; `skip` may avoid it."""
-    if all(map(text.band_position, words)) and not all(map(RANGE.fullmatch, words)):
+    """Refuse a column of mostly numbers. Its `first` word is in `place`; `skip` may avoid it."""
+    if all(map(cells.band_position, words)) and not all(map(RANGE.fullmatch, words)):
         return  # a count with an open end, which `check_text_levels` judges by all its levels
     forms: Counter[str | None] = Counter()
     for word, count in words.items():
-        forms[text.number_form(word)] += count
+        forms[cells.number_form(word)] += count
     forms.pop(None, None)
     nearly = forms.pop("", 0) + max(forms.values(), default=0)
     if 2 * (n_numbers + nearly) >= n_numbers + words.total():
-        remedy = text.number_remedy(word := next(iter(words)))
-        if skip and text.number_form(word) is None:
+        remedy = cells.number_remedy(first)
+        if skip and cells.number_form(first) is None:
             remedy += f" If the line holds notes on the columns, pass skip={skip}."
         raise DataError(
-            f"Column {name!r} is mostly numbers, but has {word!r} in {place}. "
+            f"Column {name!r} is mostly numbers, but has {first!r} in {place}. "
             f"{remedy} If its values are categories, {as_category(name)}"
         )
 
 
 def count_order(levels: Sequence[str]) -> list[str]:
     """Whole numbers beside bands such as 3+, by size. Empty for any other levels."""
-    positions = {level: text.band_position(level) for level in levels}
+    positions = {level: cells.band_position(level) for level in levels}
     if not (all(positions.values()) and any(level.isdecimal() for level in levels)):
         return []
     return sorted(levels, key=lambda level: positions[level] or ())
@@ -64,18 +65,18 @@ def too_many_levels(name: str, count: str, example: str) -> DataError:
 
 def check_text_levels(name: str, levels: Sequence[Any], size: float) -> None:
     """Refuse text that would silently make a poor set of categories for `size` observations."""
-    many_dates = sum(bool(text.DATE.match(level)) for level in levels) > 20
-    words = [level for level in levels if not re.fullmatch(text.NUMBER, level)]
+    many_dates = sum(bool(cells.DATE.match(level)) for level in levels) > 20
+    words = [level for level in levels if not re.fullmatch(cells.NUMBER, level)]
     n_numbers = len(levels) - len(words)
     is_measured = (
         n_numbers > len(words)
-        and all(map(text.band_position, words))
-        and not all(map(text.band_position, levels))
+        and all(map(cells.band_position, words))
+        and not all(map(cells.band_position, levels))
     )
     if words and (n_numbers > max(20, len(words)) or is_measured):
         raise DataError(
             f"Column {name!r} has {'fractional or negative' if is_measured else 'many different'} "
-            f"numbers, but also {words[0]!r}. {text.number_remedy(words[0])} "
+            f"numbers, but also {words[0]!r}. {cells.number_remedy(words[0])} "
             f"If its values are categories, {as_category(name)}"
         )
     if many_dates or len(levels) > min(max(20, size / 2), max(5, 0.9 * size)):

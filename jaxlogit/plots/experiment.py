@@ -102,7 +102,7 @@ def _draw(axes: Axes, line: Line, top: float, is_trace: bool, is_category: bool)
 
 
 def _set_x_scale(figure: Figure, values: np.ndarray, axis: Axis, is_trace: bool) -> None:
-    axes, values = figure.axes[0], values[np.isfinite(values)]
+    axes, values = figure.axes[0], values[np.isfinite(values)].astype(float)
     if axis.categories:
         axes.set_xticks(range(len(axis.categories)), list(map(literal, axis.categories)))
         axes.set_xlim(-0.5, len(axis.categories) - 0.5)
@@ -116,13 +116,12 @@ def _set_x_scale(figure: Figure, values: np.ndarray, axis: Axis, is_trace: bool)
     is_long = is_trace and values.min(initial=0) == 0 and values.max(initial=0) > 50 * least
     scale = axis.scale or ("symlog" if is_long else "log" if _is_geometric(values) else "linear")
     if scale == "symlog":
-        linear = (
-            1 if values.max(initial=0) > 50 or least == np.inf else 10 ** np.floor(np.log10(least))
-        )
+        most = values.max(initial=0)
+        linear = 1 if most > 50 or most == 0 else 10 ** np.floor(np.log10(max(least, most / 300)))
         axes.set_xscale(scale, linthresh=linear, linscale=0.4, subs=range(2, 10))
-        axes.xaxis.set_major_formatter("{x:,g}")
-        if values.min(initial=0) == 0 < values.max(initial=0):
-            axes.set_xlim(0, 1.2 * values.max())
+        axes.xaxis.set_major_formatter("{x:,.10g}")
+        if values.min(initial=0) == 0 < most:
+            axes.set_xlim(0, 1.2 * most)
     elif scale == "log":
         axes.set_xscale(scale, nonpositive="mask")
 

@@ -106,13 +106,13 @@ def _write_page(experiment: Experiment, folder: Folder) -> None:
     loader = jinja2.PackageLoader("jaxlogit.runner", "")
     pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     pages.filters |= {"printable": printable, "describe": describe, "tally": tally}
-    source = config.data.name or config.data.generator or config.data.file
+    source = config.data.name or config.data.generator or config.data.file or ""
     likelihood = config.model.likelihood or ""
     page = pages.get_template("report.html").render(
         experiment=experiment,
         config=config,
         about=experiment.provenance,
-        data_name=label(source, [source]),
+        data_name=Path(source).name,
         likelihood=label(likelihood, [likelihood]),
         has_one_data_set=experiment.provenance["data"] and not experiment.roles["data"],
         has_objects=any(name.startswith(IN_PYTHON) for name in experiment.provenance["code"]),

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxlogit as jl
+from jaxlogit.cli import main
 from tests.released.study import MODELS, study
 
 FOLDER = Path(__file__).parent / "v0_1_0"
@@ -67,3 +68,16 @@ def test_a_new_pickle_names_no_inner_class():
     texts = [text for _, text, _ in pickletools.genops(pickle.dumps(opened("formula", "pickle")))]
     modules = {text for text in texts if isinstance(text, str) and text.startswith("jaxlogit.")}
     assert modules == {jl.Fit.__module__}
+
+
+def test_a_run_folder_opens_whole_and_can_be_redrawn(tmp_path):
+    assert main(["report", str(FOLDER / "run"), "--out", str(tmp_path), "--format", "svg"]) == 0
+    results = json.loads((FOLDER / "run/results.json").read_text())
+    for loaded in map(jl.load_run, (FOLDER / "run", tmp_path)):
+        for name in ("runs", "traces", "coefficients"):
+            saved = pd.read_csv(FOLDER / f"run/{name}.csv", float_precision="round_trip")
+            found = getattr(loaded, name)[saved.columns]
+            assert found.to_csv() == saved.to_csv()
+        assert [each.claim for each in loaded.claims] == [c["claim"] for c in results["claims"]]
+        assert [each.name for each in loaded.analyses] == [a["name"] for a in results["analyses"]]
+        assert all(each.text for each in loaded.analyses)

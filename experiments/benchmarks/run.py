@@ -13,9 +13,10 @@ import formulas
 import inference
 import paths
 import publish
+import simulation
 from harness import measure
 
-JOBS = fits.JOBS | formulas.JOBS | inference.JOBS | paths.JOBS | autodiff.JOBS
+JOBS = fits.JOBS | formulas.JOBS | inference.JOBS | simulation.JOBS | paths.JOBS | autodiff.JOBS
 RESULTS = Path(__file__).with_name("results.json")
 
 

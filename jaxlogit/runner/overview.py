@@ -55,6 +55,7 @@ def _summed_up(runs: pd.DataFrame, metric: str) -> str:
     if not error > 1e-14 * abs(mean):
         return f"{mean:.{_DIGITS.get(metric, 4)}g}"
     decimals = 1 - int(f"{error:.1e}".partition("e")[2])
-    if 0 <= decimals <= 5:
+    if -4 <= decimals <= 5:
+        decimals = max(decimals, 0)
         return f"{mean:z.{decimals}f} ± {error:.{decimals}f}"
     return f"{mean:.{_DIGITS.get(metric, 4)}g} ± {error:.2g}"

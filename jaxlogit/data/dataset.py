@@ -67,6 +67,13 @@ class Dataset:
     groups: Any = None  # each row's label, as `groups` gave it
     grouping: "Grouping | None" = None  # once the rows are arranged by those labels
 
+    @property
+    def used_index(self) -> "pd.Index | np.ndarray | None":
+        """The input's labels or positions for the rows that were used; None for 0 to n - 1."""
+        if self.kept is None:
+            return self.index
+        return np.flatnonzero(self.kept) if self.index is None else self.index[self.kept]
+
     def without_class_weight(self) -> "Dataset":
         """The same rows as an evaluation weights them."""
         if self.plain_y is None:

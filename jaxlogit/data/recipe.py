@@ -35,6 +35,7 @@ class Recipe:
     response_text: list[str] = field(default_factory=list)  # text columns in a computed response
     ranges: dict[str, list[float]] | None = None  # of the values that each basis was fitted on
     notes: list[int] | None = None  # checksums of lines that were skipped: see `tables.notes`
+    block_owners: list[list[str]] | None = None  # the factors of the term that each block is from
 
     @classmethod
     def of_numbers(cls, names: Any) -> "Recipe":

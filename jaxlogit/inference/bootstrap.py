@@ -9,7 +9,7 @@ from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.refits import refit_reweighted
 from jaxlogit.errors import warn
 from jaxlogit.inference import layout, rows
-from jaxlogit.inference.covariance import cluster_codes
+from jaxlogit.inference.clusters import cluster_codes
 from jaxlogit.inference.information import Information, Withheld, refuse_wide, to_data
 from jaxlogit.inference.table import Table, critical_value, wald
 from jaxlogit.options import check_number
@@ -130,7 +130,7 @@ class _Sampler:
     def __init__(self, estimate: Estimate, cluster: Any) -> None:
         dataset = estimate.problem.dataset
         self.weight = estimate.source.values(0, len(dataset.y)).weight
-        self.clusters = None if cluster is None else cluster_codes(estimate, cluster)
+        self.clusters = None if cluster is None else cluster_codes(estimate, cluster, "Resampling")
         self.units = "rows" if cluster is None else "clusters"
         if cluster is None and dataset.grouping is not None:
             sizes = dataset.grouping.sizes

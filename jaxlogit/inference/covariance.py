@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogit.core.derivatives import gradient_products, terms_at
+from jaxlogit.core.layout import Layout
 from jaxlogit.core.row_derivatives import GRADIENT_ALONE, Request, RowTerms
-from jaxlogit.data.labels import factorize
 from jaxlogit.engine.estimate import Estimate
-from jaxlogit.engine.grouping import group_values
-from jaxlogit.engine.sources.blocks import DesignBlock
+from jaxlogit.engine.sources.blocks import DesignBlock, times
+from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.engine.sources.source import RowValues
 from jaxlogit.inference import rows
+from jaxlogit.inference.clusters import clusterings, intersections
 from jaxlogit.inference.information import (
     Information,
     Withheld,
@@ -25,15 +26,70 @@ from jaxlogit.options import check_choice
 
 _KINDS = ("model", "hc0", "hc1", "hc2", "hc3")
 _LEVERAGE_POWERS = {"hc2": -0.5, "hc3": -1.0}
+MOST_KEPT = 500  # coefficients, up to which a fit keeps its default covariance, and saves it
 _FEW_CLUSTERS = 20
+_INDEFINITE = (
+    "The two-way covariance is not positive definite, so an error is blank where its variance is "
+    "negative. Cluster on the column with fewer clusters alone."
+)
 _LEAST_SLACK = 1e-8  # of 1 - leverage
 _LOW_LEVERAGE, _SERIES_TERMS = 0.02, 7  # so that the next term is below 1e-13
+
+
+class Covariance(NamedTuple):
+    """The covariance of theta, in the rows' frame, where quadratic forms keep their digits."""
+
+    matrix: np.ndarray  # 0 for entries that are not free
+    frame: Frame
+    layout: Layout
+
+    def in_data(self) -> np.ndarray:
+        """Return the matrix in the data's units."""
+        matrix = self.frame.to_data(self.layout, self.frame.to_data(self.layout, self.matrix).T)
+        return (matrix + matrix.T) / 2
+
+    def in_frame(self, jacobian: np.ndarray) -> np.ndarray:
+        """Return derivatives in the data's theta, (..., size), as derivatives in the frame's."""
+        return jacobian @ self.frame.to_data(self.layout, np.eye(self.layout.size)).T
+
+    def std_errors(self, jacobian: np.ndarray) -> np.ndarray:
+        """Return the delta method's errors, from derivatives in the frame's theta."""
+        return np.sqrt(np.vecdot(times(jacobian, self.matrix), jacobian))
+
+    def of_inputs(self, design: np.ndarray) -> np.ndarray:
+        """Return the covariance of each row's scores and parameters, (n, S, S)."""
+        (n, p), K = design.shape, self.layout.n_scores
+        S, split = K + self.layout.n_params, self.layout.n_coefficients
+        half = np.empty((n, S, self.layout.size))
+        half[:, :K] = (design @ self.matrix[:split].reshape(K, p, -1)).swapaxes(0, 1)
+        half[:, K:] = self.matrix[split:]
+        scores = np.vecdot(half[..., :split].reshape(n, S, K, p), design[:, None, None])
+        return np.concatenate([scores, half[..., split:]], axis=-1)
+
+    def to_json(self) -> dict[str, object]:
+        """Only one triangle is kept, over the entries that vary."""
+        places = np.flatnonzero(self.matrix.diagonal())
+        triangle = self.matrix[np.ix_(places, places)][np.tril_indices(len(places))]
+        layout = {"n_params": self.layout.n_params, "has_cuts": self.layout.has_cuts}
+        return {"places": places, "triangle": triangle, **self.frame._asdict(), **layout}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], shape: tuple[int, ...]) -> "Covariance":
+        """`shape` is that of the coefficients."""
+        layout = Layout(shape[0], shape[1], saved["n_params"], saved["has_cuts"])
+        places = np.array(saved["places"], int)
+        if max(len(places), layout.size) > 4 * MOST_KEPT or len(saved["centre"]) != shape[1] - 1:
+            raise ValueError("the covariance does not match the terms")
+        matrix, (i, j) = np.zeros((layout.size,) * 2), np.tril_indices(len(places))
+        matrix[places[i], places[j]] = matrix[places[j], places[i]] = saved["triangle"]
+        basis = None if saved["basis"] is None else np.array(saved["basis"], float)
+        return cls(matrix, Frame(np.array(saved["centre"], float), basis), layout)
 
 
 class Errors(NamedTuple):
     """The standard errors that were asked for, or in `notes` why there are none."""
 
-    covariance: np.ndarray | None  # over theta, in the source's frame
+    covariance: Covariance | None
     name: str
     notes: list[str]
 
@@ -42,27 +98,48 @@ class Errors(NamedTuple):
         return cls(None, "", [f"Errors, tests and intervals are withheld: {reason}."])
 
     @classmethod
-    def of(cls, estimate: Estimate, cov: str | None, cluster: Any) -> "Errors":
-        kind = kind_of(estimate, cov, cluster)
-        clusters = None if cluster is None else cluster_codes(estimate, cluster)
+    def of(cls, estimate: Estimate, cov: str | None, cluster: object) -> "Errors":
+        kind, clusters = kind_of(estimate, cov, cluster), clusterings(estimate, cluster)
         try:
             require_maximum(estimate)
-            covariance = _covariance(estimate, kind, clusters)
+            matrix = _covariance(estimate, kind, clusters)
         except Withheld as reason:
             confirmed(estimate)
             return cls.withheld(reason)
-        if clusters is None:
-            name = "model-based" if kind == "model" else kind.upper()
-            if kind == "model" and estimate.problem.prior is not None:
-                return cls(covariance, "Laplace approximation to the posterior", [])
-            if kind == "model" or not estimate.objective.model.is_grouped:
-                return cls(covariance, f"{name} errors", [])
-            return cls(
-                covariance, f"{name} errors, by group", _if_few(estimate.source.n_units, "groups")
-            )
-        count = clusters.max() + 1
-        name = f"cluster-robust errors ({kind.upper()}, {count:,} clusters)"
-        return cls(covariance, name, _if_few(count, "clusters"))
+        covariance = Covariance((matrix + matrix.T) / 2, estimate.source.frame, estimate.layout)
+        if clusters:
+            counts = [codes.max() + 1 for codes in clusters]
+            sizes = " and ".join(f"{count:,}" for count in counts)
+            name = f"cluster-robust errors ({kind.upper()}, {sizes} clusters)"
+            notes = _if_few(min(counts), "clusters")
+            if len(clusters) == 2:
+                name, notes = f"two-way {name}", notes + [_INDEFINITE] * _is_indefinite(matrix)
+            return cls(covariance, name, notes)
+        if kind == "model":
+            is_laplace = estimate.problem.prior is not None
+            name = "Laplace approximation to the posterior" if is_laplace else "model-based errors"
+            return cls(covariance, name, [])
+        if estimate.objective.model.is_grouped:
+            notes = _if_few(estimate.source.n_units, "groups")
+            return cls(covariance, f"{kind.upper()} errors, by group", notes)
+        return cls(covariance, f"{kind.upper()} errors", [])
+
+    def described(self, quantities: str) -> str:
+        """Return a heading's line for quantities whose errors come from these."""
+        return f"{quantities}; delta method on {self.name}" if self.name else quantities
+
+    def to_json(self) -> dict[str, object]:
+        return self._asdict() | {"covariance": self.covariance and self.covariance.to_json()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], shape: tuple[int, ...]) -> "Errors":
+        covariance = saved["covariance"] and Covariance.from_json(saved["covariance"], shape)
+        return cls(covariance, saved["name"], list(saved["notes"]))
+
+
+def _is_indefinite(matrix: np.ndarray) -> bool:
+    scales = np.sqrt(abs(matrix.diagonal())).clip(1e-150)
+    return bool(np.linalg.eigvalsh(matrix / scales / scales[:, None])[0] < -1e-10)
 
 
 def _if_few(count: int, units: str) -> list[str]:
@@ -70,7 +147,7 @@ def _if_few(count: int, units: str) -> list[str]:
     return [few] if count < _FEW_CLUSTERS else []
 
 
-def kind_of(estimate: Estimate, cov: str | None, cluster: Any) -> str:
+def kind_of(estimate: Estimate, cov: str | None, cluster: object) -> str:
     """`cov`, checked, or its default."""
     if cov is None:
         return "hc0" if cluster is not None or why_no_likelihood(estimate.problem) else "model"
@@ -83,19 +160,7 @@ def kind_of(estimate: Estimate, cov: str | None, cluster: Any) -> str:
     return cov
 
 
-def cluster_codes(estimate: Estimate, cluster: Any) -> np.ndarray:
-    """0 to G - 1 for each row, over the clusters that have weight; -1 for a row without any."""
-    if isinstance(cluster, list | tuple) and len(cluster) == 2 < len(estimate.problem.dataset.y):
-        raise ValueError("cluster is one column's name or one array. Two-way errors are not given.")
-    values = group_values(estimate.problem.dataset, cluster, "cluster")
-    weight = estimate.source.values(0, len(values)).weight
-    used = slice(None) if weight is None else weight > 0
-    codes = np.full(len(values), -1)
-    codes[used] = factorize(values[used])[1]
-    return codes
-
-
-def _covariance(estimate: Estimate, kind: str, clusters: np.ndarray | None) -> np.ndarray:
+def _covariance(estimate: Estimate, kind: str, clusters: list[np.ndarray]) -> np.ndarray:
     information = Information.of(estimate)
     if kind == "model":
         if not estimate.problem.family.properties.is_normalised:
@@ -103,8 +168,10 @@ def _covariance(estimate: Estimate, kind: str, clusters: np.ndarray | None) -> n
                 'model-based errors need a likelihood, and this is a loss (use cov="hc0")'
             )
         return information.inverse
-    if clusters is not None:
-        meat = _cluster_meat(estimate, clusters)
+    if clusters:
+        meat = np.sum([_cluster_meat(estimate, codes) for codes in clusters], axis=0)
+        if len(clusters) == 2:  # Cameron, Gelbach and Miller (2011)
+            meat -= _cluster_meat(estimate, intersections(*clusters))
     elif kind in _LEVERAGE_POWERS:
         meat = _leveraged_meat(estimate, information.inverse, kind)
     elif estimate.source.n_units < 2:
@@ -115,7 +182,7 @@ def _covariance(estimate: Estimate, kind: str, clusters: np.ndarray | None) -> n
         n, rank = rows.observations(estimate), identified(estimate).sum()
         if n <= rank:
             raise Withheld("HC1 needs more rows than coefficients")
-        meat = meat * (n - (clusters is not None)) / (n - rank)
+        meat = meat * (n - bool(clusters)) / (n - rank)
     return information.inverse @ meat @ information.inverse
 
 
@@ -152,25 +219,23 @@ def _cluster_meat(estimate: Estimate, clusters: np.ndarray) -> np.ndarray:
 
 def _leveraged_meat(estimate: Estimate, bread: np.ndarray, kind: str) -> np.ndarray:
     """As the plain meat, with each gradient inflated by its own observation's leverage."""
-    layout, S = estimate.layout, estimate.objective.model.n_inputs
-    p, padded = layout.width, np.zeros((S * layout.width,) * 2)
-    padded[np.ix_(*[layout.among_inputs()] * 2)] = bread
+    covariance = Covariance(bread, estimate.source.frame, estimate.layout)
 
     def part(block: DesignBlock, span: slice) -> np.ndarray:
-        copies, X = rows.copies(estimate.problem.dataset, block.weight, span), block.design
+        copies = rows.copies(estimate.problem.dataset, block.weight, span)
         single = replace(block, weight=block.weight / np.where(copies > 0, copies, 1))
         _, slopes, curvatures = _terms(estimate, single, Request("full", value=False))
         assert curvatures is not None
-        spread = np.einsum(
-            "knlp,np->nkl", (X @ padded.reshape(S, p, -1)).reshape(S, len(X), S, p), X
-        )
+        spread = covariance.of_inputs(block.design)
         leverage = np.nan_to_num(curvatures.transpose(2, 0, 1) @ spread)
         gradients = _in_theta(
             estimate, block, _inflated(slopes.T, leverage, kind).T * np.sqrt(copies)
         )
         return gradients @ gradients.T
 
-    return rows.total(estimate.source, part, 8 * S * p)
+    return rows.total(
+        estimate.source, part, 8 * estimate.objective.model.n_inputs * estimate.layout.width
+    )
 
 
 def _terms(estimate: Estimate, block: DesignBlock, request: Request) -> RowTerms:

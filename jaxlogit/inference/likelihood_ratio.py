@@ -31,7 +31,7 @@ def likelihood_ratio(small: Estimate, large: Estimate) -> LRTest:
 
     try:
         for estimate in (small, large):
-            _require_likelihood(estimate)
+            require_likelihood(estimate)
         _require_same_rows(small, large)
         df = int(identified(large).sum() - identified(small).sum())
         if df <= 0:
@@ -47,7 +47,7 @@ def likelihood_ratio(small: Estimate, large: Estimate) -> LRTest:
     return LRTest(statistic, df, float(chdtrc(df, statistic)))
 
 
-def _require_likelihood(estimate: Estimate) -> None:
+def require_likelihood(estimate: Estimate) -> None:
     require_maximum(estimate)
     if estimate.problem.options.firth:
         raise Withheld('Firth fits have different penalties. Use summary(method="profile")')

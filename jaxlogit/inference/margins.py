@@ -68,7 +68,7 @@ def margins(estimate: Estimate, cov: str | None, level: float, cluster: object) 
     methods, std_error = "Average marginal effects", effects * np.nan
     if covariance is not None:
         methods += f"; delta method on {errors}"
-        std_error = np.sqrt(abs((jacobians @ covariance * jacobians).sum(axis=-1))) / weight
+        std_error = covariance.std_errors(jacobians) / weight
     labels: dict[str, tuple[object, ...]] = {"term": tuple(names) * effects.shape[1]}
     if not estimate.objective.model.is_binary:
         classes = tuple(k for k in layout.outcome_labels(encoding) for _ in names)

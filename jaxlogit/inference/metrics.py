@@ -24,7 +24,14 @@ class Curve(NamedTuple):
     @classmethod
     def of(cls, p: np.ndarray, share: np.ndarray, weights: np.ndarray) -> "Curve":
         """`share` is how much of each row belongs to the class."""
-        order = np.argsort(p)[::-1]
+        return cls.with_places(p, share, weights)[0]
+
+    @classmethod
+    def with_places(
+        cls, p: np.ndarray, share: np.ndarray, weights: np.ndarray
+    ) -> tuple["Curve", np.ndarray]:
+        """The curve, and for each row the index of the first threshold that it exceeds."""
+        order, places = np.argsort(p)[::-1], np.zeros(len(p), int)
         order = order[weights[order] > 0]
         p, share, weights = p[order], share[order], weights[order]
         last = np.flatnonzero(p[:-1] - p[1:] > _TIED * p[:-1] * (1 - p[:-1]))
@@ -33,7 +40,10 @@ class Curve(NamedTuple):
         totals = (
             np.cumsum(weights * each)[np.append(last, -1)] for each in (share, 1.0 - share, p)
         )
-        return cls(np.append(thresholds, 0.0), *totals)
+        places[order] = np.arange(len(last) + 1).repeat(
+            np.diff(last, prepend=-1, append=len(p) - 1)
+        )
+        return cls(np.append(thresholds, 0.0), *totals), places
 
     @property
     def recall(self) -> np.ndarray:
@@ -89,8 +99,22 @@ def accuracy(
     proba: np.ndarray, y: np.ndarray, weights: Weights = None, threshold: float = 0.5
 ) -> float:
     """The share predicted right: positive above `threshold`, or else the likeliest class."""
-    chosen = proba[:, 1] > threshold if proba.shape[1] == 2 else proba.argmax(axis=1)
-    return mean_over_outcomes(chosen[:, None] == np.arange(proba.shape[1]), y, weights)
+    is_chosen = _chosen(proba, threshold)[:, None] == np.arange(proba.shape[1])
+    return mean_over_outcomes(is_chosen, y, weights)
+
+
+def confusion(
+    proba: np.ndarray, y: np.ndarray, weights: np.ndarray, threshold: float = 0.5
+) -> np.ndarray:
+    """The weight of each class that happened, by row, and that was predicted, by column."""
+    K, chosen = proba.shape[1], _chosen(proba, threshold)
+    if K == 2:
+        return np.array([np.bincount(chosen, weights * share, 2) for share in (1.0 - y, y)])
+    return np.bincount(K * y.astype(int) + chosen, weights, K * K).reshape(K, K)
+
+
+def _chosen(proba: np.ndarray, threshold: float) -> np.ndarray:
+    return proba[:, 1] > threshold if proba.shape[1] == 2 else proba.argmax(axis=1)
 
 
 def brier(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> float:
@@ -118,6 +142,41 @@ def curves(proba: np.ndarray, y: np.ndarray, weights: Weights = None) -> list[Cu
     if proba.shape[1] == 2:
         return [Curve.of(proba[:, 1], y, weights)]
     return [Curve.of(p.copy(), y == k, weights) for k, p in enumerate(proba.T)]
+
+
+def curves_with_error(
+    proba: np.ndarray, y: np.ndarray, counts: np.ndarray, weights: np.ndarray
+) -> tuple[list[Curve], float]:
+    """The `curves`, and the standard error of their mean AUC (DeLong and others, 1988).
+
+    Each of a row's `counts` is an observation, whose influence the sampling `weights` scale.
+    """
+    is_binary, found, n_areas = proba.shape[1] == 2, [], 0
+    # What a row adds to the AUCs as a member of its class, and as one of the rest.
+    inside, outside = np.zeros((2, len(y)))
+    for k in [1] if is_binary else range(proba.shape[1]):
+        share = y if is_binary else y == k
+        curve, places = Curve.with_places(proba[:, k].copy(), share, counts * weights)
+        found.append(curve)
+        if np.isnan(area := curve.auc):
+            continue
+        n_areas += 1
+        below = 1 - _midpoints(curve.false_positive_rate) - area
+        above = _midpoints(curve.recall) - area
+        for total, part, placements, weight in [
+            (inside, share, below, curve.hits[-1]),
+            (outside, 1.0 - share, above, curve.false_alarms[-1]),
+        ]:
+            n = (counts * (weights > 0)) @ part
+            scale = np.sqrt(n / (n - 1)) / weight if n > 1 else np.nan
+            total += (placements * scale)[places] * (part > 0)
+    squares = y * inside**2 + (1.0 - y) * outside**2 if is_binary else (inside + outside) ** 2
+    return found, float(ratio(np.sqrt(counts * weights**2 @ squares), n_areas))
+
+
+def _midpoints(rates: np.ndarray) -> np.ndarray:
+    """A tie counts as a half."""
+    return rates - np.diff(rates, prepend=0) / 2
 
 
 def ratio(part: Any, whole: Any) -> np.ndarray:

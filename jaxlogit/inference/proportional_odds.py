@@ -5,7 +5,7 @@ since its curves may cross. The test needs only its gradient and information at 
 Robust errors give the generalised score test of Boos (1992).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.sources.blocks import DesignBlock, design_of
 from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.inference import layout, rows
-from jaxlogit.inference.covariance import cluster_codes, kind_of
+from jaxlogit.inference.clusters import cluster_codes
+from jaxlogit.inference.covariance import kind_of
 from jaxlogit.inference.information import Withheld, confirmed, identified, require_maximum
-from jaxlogit.inference.table import Table
+from jaxlogit.inference.wald import ChiSquareTest, chi_square_columns
 
 ALL_TERMS = "All terms"
 _MOST_SLOPES = 2000  # of the alternative
@@ -29,21 +30,8 @@ _MEANING = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ProportionalOddsTest(Table):
-    """`statistic`, `df` and `p_value` are those of all terms. `table` adds a row for each."""
-
-    statistic: float
-    df: int
-    p_value: float
-
-
-def proportional_odds_test(
-    estimate: Estimate, cov: str | None, cluster: object
-) -> ProportionalOddsTest:
-    """Call under `host_settings`."""
-    from scipy.special import chdtrc
-
+def proportional_odds_test(estimate: Estimate, cov: str | None, cluster: object) -> ChiSquareTest:
+    """Return the test of all terms, and then that of each. Call under `host_settings`."""
     kind = kind_of(estimate, cov, cluster)
     columns = np.flatnonzero(estimate.layout.columns_in(identified(estimate)))
     try:
@@ -65,18 +53,15 @@ def proportional_odds_test(
     score, spread = efficient @ gradient, efficient @ variance @ efficient.T
 
     parts = [slice(None), *(slice(j * (Q - 1), (j + 1) * (Q - 1)) for j in range(d))]
-    statistic, df = np.array([_chi_square(score[at], spread[at, at]) for at in parts]).T
-    p_value, terms = chdtrc(df, statistic), estimate.problem.dataset.encoding.terms
+    tests = [_chi_square(score[at], spread[at, at]) for at in parts]
+    terms = estimate.problem.dataset.encoding.terms
     names = (ALL_TERMS, *(terms[j - 1] for j in columns))
     errors = "model-based" if kind == "model" else "robust" if cluster is None else "cluster-robust"
-    return ProportionalOddsTest(
+    return ChiSquareTest(
         layout.heading(estimate, f"Score tests of proportional odds; {errors}"),
-        {"term": names, "statistic": statistic, "df": df.astype(int), "p_value": p_value},
+        chi_square_columns(names, tests),
         np.nan,
         (_MEANING,),
-        float(statistic[0]),
-        int(df[0]),
-        float(p_value[0]),
     )
 
 
@@ -102,7 +87,7 @@ def _sums(
     """Return the alternative's gradient, its information, and the gradient's variance."""
     dataset, source, theta = estimate.problem.dataset, estimate.source, estimate.run.point.theta
     wide = Layout(estimate.layout.n_params, 1 + len(columns))
-    clusters = None if cluster is None else cluster_codes(estimate, cluster)
+    clusters = None if cluster is None else cluster_codes(estimate, cluster, "This test")
     totals = np.zeros((0 if clusters is None else clusters.max() + 2, wide.size))
 
     def part(block: DesignBlock, span: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlogit.core.objective import Objective
+from jaxlogit.core.rows import scores
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.minimise import newton
+from jaxlogit.engine.predict import probabilities
 from jaxlogit.engine.problem import Problem, class_sizes
 from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.inference import rows
@@ -55,6 +57,9 @@ def statistics(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
         }
     if (grouping := problem.dataset.grouping) is not None:
         stats |= {"n_groups": len(grouping.starts), "n_groups_left_out": grouping.n_left_out}
+    stats |= _counts(estimate)
+    if not problem.family.model.is_grouped:
+        stats["df_resid"] = n - rank
     notes = []
     for applies, names, reason in [
         (obstacle := why_no_likelihood(problem), NAMES[1:6], obstacle),
@@ -69,7 +74,40 @@ def statistics(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
         if applies:
             stats |= dict.fromkeys(names, math.nan)
             notes.append(f"{', '.join(names[:-1])} and {names[-1]} are withheld: {reason}.")
+    if problem.options.penalty > 0 or problem.prior is not None:
+        stats.pop("df_resid", None)
+    has_trials = problem.dataset.trials is not None and not problem.dataset.soft
+    if has_trials and not obstacle and is_settled(estimate) and stats.get("df_resid", 0) > 0:
+        stats["dispersion"] = _pearson(estimate) / stats["df_resid"]
     return stats, notes
+
+
+def _counts(estimate: Estimate) -> dict[str, float]:
+    """Return the number of outcomes, and of two classes how many were positive, unweighted."""
+    dataset = estimate.problem.dataset.without_class_weight()
+
+    def part(block: DesignBlock, span: slice) -> np.ndarray:
+        outcomes = rows.copies(dataset, block.weight, span)
+        outcomes = outcomes if dataset.trials is None else outcomes * dataset.trials[span]
+        return np.array([outcomes.sum(), outcomes @ dataset.y[span]])
+
+    n_outcomes, n_events = rows.total(estimate.source.without_columns(), part).round(6).tolist()
+    if len(dataset.encoding.classes) > 2 or dataset.soft:
+        return {"n_outcomes": n_outcomes}
+    return {"n_outcomes": n_outcomes, "n_events": n_events}
+
+
+def _pearson(estimate: Estimate) -> float:
+    """Return Pearson's chi-square of rows with trials."""
+    layout, theta = estimate.layout, estimate.run.point.theta
+
+    def part(block: DesignBlock) -> float:
+        linear = scores(block, layout.coefficients(theta)).T
+        q, p = probabilities(estimate.problem.family, linear, layout.params(theta)).T
+        gap = block.y * q - (1 - block.y) * p
+        return np.where((block.weight > 0) & (gap != 0), block.weight * gap**2 / (p * q), 0).sum()
+
+    return float(estimate.source.total(part))
 
 
 def _grouped_terms(estimate: Estimate) -> tuple[float, float]:

@@ -10,16 +10,14 @@ import numpy as np
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.inference import layout
 from jaxlogit.inference.covariance import Errors, kind_of
-from jaxlogit.inference.information import to_data
 from jaxlogit.inference.profile import profile
 from jaxlogit.inference.statistics import NAMES, statistics, why_no_likelihood
-from jaxlogit.inference.table import Table, wald
+from jaxlogit.inference.table import LEVEL, Table, wald
 from jaxlogit.options import check_choice
 
 if TYPE_CHECKING:
     import pandas as pd
 
-LEVEL = 0.95
 _METHODS = {
     "wald": "Wald tests and intervals",
     "profile": "Likelihood-ratio tests and profile intervals",
@@ -28,6 +26,11 @@ _IGNORES_ORDER = (
     'The classes are ordered, which this model ignores. likelihood="ordinal" uses the order, with '
     "one slope for each term."
 )
+_FORMATS = {
+    **dict.fromkeys([*NAMES, "dispersion"], "z,.3f"),
+    **dict.fromkeys(["df_model", "n_events", "df_resid"], ",.15g"),
+    "pseudo_r2": "z,.4f",
+}
 _MOST_DEFAULT_PROFILE_WORK = 1e10  # rows times coefficients cubed
 
 
@@ -50,6 +53,11 @@ class Summary(Table):
             table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
         return table.rename(columns={"estimate": "odds_ratio"})
 
+    @property
+    def about(self) -> tuple[str, ...]:
+        """The heading's lines on the model, without that on its tests."""
+        return tuple(x for x in self.heading if not x.startswith(tuple(_METHODS.values())))
+
     def at_level(self, level: float) -> "Summary":
         """A Wald summary with other intervals."""
         numbers = wald(self.columns["estimate"], self.columns["std_error"], level)
@@ -63,24 +71,23 @@ class Summary(Table):
 
     def _footing(self) -> list[str]:
         def line(*names: str) -> str:
-            digits = {"pseudo_r2": 4, "df_model": 0}
-            known = [name for name in names if not math.isnan(self.stats[name])]
-            return "   ".join(
-                f"{name} {self.stats[name]:z,.{digits.get(name, 3)}f}" for name in known
-            )
+            known = [name for name in names if not math.isnan(self.stats.get(name, math.nan))]
+            return "   ".join(f"{name} {self.stats[name]:{_FORMATS[name]}}" for name in known)
 
-        return [*filter(None, [line(*NAMES[:3]), line(*NAMES[3:7])]), *self.notes]
+        lines = line(*NAMES[:3]), line(*NAMES[3:7]), line("n_events", "df_resid", "dispersion")
+        return [*filter(None, lines), *self.notes]
 
 
 def summarise(
     estimate: Estimate,
+    errors: Errors,
     cov: str | None = None,
     method: str | None = None,
     level: float = LEVEL,
     cluster: Any = None,
     in_memory: bool = True,
 ) -> Summary:
-    """Call under `host_settings`."""
+    """Call under `host_settings`, with the errors for `cov` and `cluster`."""
     summary, problem = bare_summary(estimate, level), estimate.problem
     kind, values, notes = kind_of(estimate, cov, cluster), summary.columns["estimate"], []
     if method is None:
@@ -92,12 +99,11 @@ def summarise(
     check_choice("method", method, tuple(_METHODS))
     if method == "profile" and (cluster is not None or (cov and kind != "model")):
         raise ValueError('method="profile" rests on the likelihood. Leave out cov and cluster.')
-    errors, numbers, methods = Errors.of(estimate, cov, cluster), {}, []
+    numbers, methods = {}, []
     if method == "profile" and (obstacle := why_no_likelihood(problem)):
         errors = Errors.withheld(f'likelihood ratios do not hold: {obstacle} (use method="wald")')
     if errors.covariance is not None:
-        covariance = to_data(estimate, to_data(estimate, errors.covariance).T)
-        variance = abs(np.diagonal(covariance))[layout.listed(estimate)]
+        variance = errors.covariance.in_data().diagonal()[layout.listed(estimate)]
         numbers = wald(values, np.where(np.isfinite(values), np.sqrt(variance), np.nan), level)
         methods = [f"{_METHODS[method]}; {errors.name}"]
         if method == "profile":

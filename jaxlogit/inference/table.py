@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 NUMBERS = ("estimate", "std_error", "statistic", "p_value", "lower", "upper")
+LEVEL = 0.95
 _WIDTH = 100
 
 

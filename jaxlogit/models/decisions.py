@@ -9,10 +9,12 @@ import numpy as np
 
 from jaxlogit.data.checks import ROW_COLUMNS
 from jaxlogit.data.dataset import Dataset, Design
+from jaxlogit.data.labels import as_list
 from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.predict import row_values, scores_of
 from jaxlogit.errors import DataError
 from jaxlogit.inference import metrics
+from jaxlogit.inference.table import LEVEL, critical_value
 from jaxlogit.models.judged import Evaluation, Threshold
 from jaxlogit.options import check_number
 
@@ -27,18 +29,20 @@ def evaluate(
     *,
     threshold: float | None = None,
     bins: int = 10,
+    level: float = LEVEL,
     **rows: Any,
 ) -> Evaluation:
-    """Log loss, accuracy, AUC, Brier score and calibration on labelled rows.
+    """Log loss, accuracy, AUC, Brier score, calibration and a confusion matrix on labelled rows.
 
     A table brings its own labels; an array takes them as `target`. `counts`, `weights`, `trials`
     and `offset` default to the columns that the fit used, and `weights=None` turns those off.
-    `threshold` is for the accuracy, and `bins` for the calibration.
+    `threshold` is for the predicted labels, `bins` for the calibration, and `level` for the AUC.
 
     >>> print(fit.evaluate(X_test, y_test))
     """
     threshold = checked_threshold(fit, threshold)
     check_number("bins", bins, least=1, whole=True)
+    reach = critical_value(level)
     held, proba = _held_out(fit, data, target, rows)
     weights = _product(held, "counts", "weights", "trials")
     log_loss = metrics.log_loss(proba, held.y, weights)
@@ -50,16 +54,24 @@ def evaluate(
             )
         log_loss = metrics.mean_over_outcomes(-log_proba, held.y, weights)
     names = [fit.positive] if len(fit.classes) == 2 else fit.classes.tolist()
-    curves = metrics.curves(proba, held.y, weights)
+    counts = _product(held, "counts", "trials")
+    curves, error = metrics.curves_with_error(proba, held.y, counts, _product(held, "weights"))
+    auc = metrics.mean_auc(curves)
+    lower, upper = np.clip(auc + np.array([-reach, reach]) * (error or np.nan), 0, 1).tolist()
+    confusion = metrics.confusion(proba, held.y, weights, threshold)
     return Evaluation(
         log_loss=log_loss,
         accuracy=metrics.accuracy(proba, held.y, weights, threshold),
-        auc=metrics.mean_auc(curves),
+        auc=auc,
         brier=metrics.brier(proba, held.y, weights),
         n_rows=int(_product(held, "counts").sum()),
         n_dropped=held.n_dropped,
         curves=dict(zip(names, curves, strict=True)),
         bins=bins,
+        auc_interval=(lower, upper),
+        level=level,
+        classes=as_list(fit.classes),
+        _confusion=confusion[::-1, ::-1] if fit.positive == fit.classes[0] else confusion,
         weighted_by=_weighted_by(held, rows),
     )
 

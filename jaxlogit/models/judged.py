@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from jaxlogit.inference.threshold import Choices
 
+_MOST_PRINTED_CLASSES = 10
+
 
 class Numbers(Mapping[str, Any]):
     """A result whose attributes can also be read by key."""
@@ -47,12 +49,25 @@ class Evaluation(Numbers):
     n_dropped: int
     curves: dict[Any, Curve]  # for the positive class, or for each of three or more
     bins: int
+    auc_interval: tuple[float, float]  # DeLong's; NaN if the rows show no variation
+    level: float
+    classes: list[object]
+    _confusion: np.ndarray
     weighted_by: str | None = None  # the column of sampling weights, or "weights" for an array
 
     _keys = (
-        *("log_loss", "accuracy", "auc", "brier"),
+        *("log_loss", "accuracy", "auc", "auc_interval", "brier", "confusion_matrix"),
         *("calibration_error", "calibration", "n_rows", "n_dropped", "weighted_by"),
     )
+
+    @property
+    def confusion_matrix(self) -> "pd.DataFrame":
+        """How often each class, by row, got each predicted label, by column."""
+        import pandas as pd
+
+        counts = self._confusion.round(9)
+        actual, predicted = (pd.Index(self.classes, name=name) for name in ("actual", "predicted"))
+        return pd.DataFrame(counts if (counts % 1).any() else counts.astype(int), actual, predicted)
 
     @property
     def calibration_error(self) -> float:
@@ -100,7 +115,12 @@ class Evaluation(Numbers):
             "Brier score": f"{self.brier:.4f}",
             "calibration error": f"{self.calibration_error:.4f}",
         }
+        if not math.isnan(self.auc_interval[0]):
+            shown["AUC"] += f"  ({_interval(self.level, *self.auc_interval)})"
         lines = [f"  {name:<19}{value}" for name, value in shown.items()]
+        if len(self.classes) <= _MOST_PRINTED_CLASSES:
+            matrix = self.confusion_matrix.rename(index=printable, columns=printable)
+            lines += ["", *(f"  {line}".rstrip() for line in matrix.to_string().splitlines())]
         title = f"Evaluation on {self.n_rows:,} rows{dropped}, {about}"
         return "\n".join([title, *lines, *_weighting(self.weighted_by)])
 
@@ -185,8 +205,7 @@ class Threshold(Numbers):
         for name in ("precision", "recall"):
             line = f"  {name:<11}{self[name]:.4f}".replace("nan", "undefined: no row is flagged")
             if self.confidence and name != self.goal and not math.isnan(self[name]):
-                lower, upper = self[f"{name}_interval"]
-                line += f"  ({100 * self.confidence:g}% interval {lower:.4f} to {upper:.4f})"
+                line += f"  ({_interval(self.confidence, *self[f'{name}_interval'])})"
             lines.append(line)
         if self.cost is not None:
             lines.append(f"  {'mean cost':<11}{self.cost:.4g}")
@@ -203,6 +222,10 @@ class Threshold(Numbers):
             "Ask for less, improve the model, or hold out more rows: even with no mistake, it "
             f"takes at least {needed:,} {rows} rows."
         )
+
+
+def _interval(level: float, lower: float, upper: float) -> str:
+    return f"{100 * level:g}% interval {lower:.4f} to {upper:.4f}"
 
 
 def _weighting(name: str | None) -> list[str]:

@@ -1,14 +1,14 @@
 """`Fit`: a fitted model, as a thin set of calls into the layers below."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxlogit.core.layout import split_intercept
+from jaxlogit.core.layout import Layout, split_intercept
 from jaxlogit.data.checks import refuse_non_finite
 from jaxlogit.data.dataset import Design
 from jaxlogit.data.encoding import Encoding
@@ -21,17 +21,20 @@ from jaxlogit.engine.shares import NewGroups
 from jaxlogit.errors import DataError, warn
 from jaxlogit.inference import rows
 from jaxlogit.inference.bootstrap import Bootstrap, bootstrap
+from jaxlogit.inference.covariance import MOST_KEPT, Errors
 from jaxlogit.inference.estimability import Span
+from jaxlogit.inference.estimates import Estimates
 from jaxlogit.inference.information import changed
-from jaxlogit.inference.layout import listing, term_names
+from jaxlogit.inference.layout import listed, listing, term_names
 from jaxlogit.inference.likelihood_ratio import LRTest, likelihood_ratio
 from jaxlogit.inference.limits import DataLimit
 from jaxlogit.inference.margins import margins
-from jaxlogit.inference.proportional_odds import ProportionalOddsTest, proportional_odds_test
+from jaxlogit.inference.proportional_odds import proportional_odds_test
 from jaxlogit.inference.statistics import log_likelihood
 from jaxlogit.inference.summary import LEVEL, Summary, bare_summary, summarise
 from jaxlogit.inference.table import Table
-from jaxlogit.models import decisions
+from jaxlogit.inference.wald import ChiSquareTest
+from jaxlogit.models import decisions, hypotheses
 from jaxlogit.options import ModelOptions
 from jaxlogit.solvers.loop import Trace
 
@@ -63,6 +66,7 @@ class Fit:
     _estimate: Estimate | None = None  # refers to the training rows
     _witness: bytes = b""  # a few of them, by which to notice that they were changed
     _summary: Summary | None = None  # the default one, once it is known
+    _errors: Errors | None = None  # likewise, up to MOST_KEPT coefficients
 
     def __post_init__(self) -> None:
         self.theta.flags.writeable = self._params.flags.writeable = False
@@ -106,6 +110,11 @@ class Fit:
     def params(self) -> dict[str, Any]:
         """The estimates of the likelihood's own parameters, each a float or a vector."""
         return {name: x[()] for name, x in self.family.model.named_params(self._params).items()}
+
+    @property
+    def estimates(self) -> dict[Hashable, float]:
+        """The summary's estimates in its order, by term or by (class, term)."""
+        return self._named().by_key()
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -243,6 +252,12 @@ class Fit:
 
     evaluate = decisions.evaluate
     threshold = decisions.threshold
+    covariance = hypotheses.covariance
+    design = hypotheses.design
+    log_density = hypotheses.log_density
+    delta_method = hypotheses.delta_method
+    wald_test = hypotheses.wald_test
+    anova = hypotheses.anova
 
     def summary(
         self,
@@ -255,8 +270,8 @@ class Fit:
         """The coefficients with errors, tests and intervals, and the fit statistics.
 
         `cov` is "model" or "hc0" to "hc3"; by default "model", or "hc0" for weights or soft labels.
-        `cluster`, an array or a column name, gives cluster-robust errors. `method` is "wald", or
-        "profile" for likelihood-ratio tests and profile intervals, the default after `firth`.
+        `cluster`, an array or a column name or a list of two, gives cluster-robust errors. `method`
+        is "wald", or "profile" for likelihood-ratio tests and intervals, the default after `firth`.
 
         >>> fit.summary(cluster="clinic").table
         """
@@ -267,7 +282,9 @@ class Fit:
             if kept.method == "wald":
                 return kept.at_level(level)
         with self._rows("That summary") as estimate:
-            summary = summarise(estimate, cov, method, level, cluster)
+            summary = summarise(
+                estimate, self._errors_for(cov, cluster), cov, method, level, cluster
+            )
         if is_default and method is None and level == LEVEL:
             object.__setattr__(self, "_summary", summary)
         return summary
@@ -281,7 +298,7 @@ class Fit:
 
     def proportional_odds_test(
         self, cov: str | None = None, *, cluster: Any = None
-    ) -> ProportionalOddsTest:
+    ) -> ChiSquareTest:
         """Score tests of whether an ordinal model's slopes are the same at every cut."""
         with self._rows("proportional_odds_test") as estimate:
             return proportional_odds_test(estimate, cov, cluster)
@@ -311,7 +328,7 @@ class Fit:
         if summary is None and self._estimate is not None:
             try:
                 with self._rows("summary") as estimate:
-                    summary = summarise(estimate, in_memory=in_memory)
+                    summary = summarise(estimate, self._errors_for(), in_memory=in_memory)
             except DataError as error:
                 bare, note = bare_summary(self._estimate), f"Only the estimates were kept. {error}"
                 warn(note)
@@ -319,17 +336,43 @@ class Fit:
                 summary = replace(bare, notes=(note, *bare.notes), stats=stats)
         return replace(self, _estimate=None, _witness=b"", _summary=summary)
 
+    def _named(self) -> Estimates:
+        summary = self._summary or bare_summary(self._training("estimates"))
+        (K, width), properties = self.theta.shape, self.family.properties
+        layout = Layout(K, width, len(self._params), properties.has_cuts)
+        theta, is_invariant = layout.join(self.theta, self._params), properties.is_shift_invariant
+        return Estimates(summary, self.encoding, layout, theta, self._span, is_invariant)
+
+    def _errors_for(self, cov: str | None = None, cluster: object = None) -> Errors:
+        is_default = cov is None and cluster is None
+        if is_default and self._errors is not None:
+            return self._errors
+        if is_default and self._estimate is None:
+            return Errors.withheld(
+                f"this model kept no covariance, as it has over {MOST_KEPT} coefficients or was "
+                "saved by version 0.1.0. Fit it again with the rows in memory"
+            )
+        with self._rows("That covariance") as estimate:
+            errors = Errors.of(estimate, cov, cluster)
+        if is_default and (errors.covariance is None or listed(estimate).sum() <= MOST_KEPT):
+            object.__setattr__(self, "_errors", errors)
+        return errors
+
     @contextmanager
     def _rows(self, purpose: str) -> Iterator[Estimate]:
+        estimate = self._training(purpose)
+        with host_settings(), progress.showing("Computing"):
+            yield rows.reread(estimate)
+
+    def _training(self, purpose: str) -> Estimate:
         if self._estimate is None:
             raise ValueError(
                 f"{purpose} needs the training rows. A model that was loaded, pickled, streamed "
-                "or distributed keeps only its default summary: fit again with the rows in memory."
+                "or distributed keeps only its default errors: fit again with the rows in memory."
             )
         if rows.witness(self._estimate.problem.dataset) != self._witness:
             raise changed()
-        with host_settings(), progress.showing("Computing"):
-            yield rows.reread(self._estimate)
+        return self._estimate
 
     def __getstate__(self) -> dict[str, Any]:
         from jaxlogit.models.saving import pickled

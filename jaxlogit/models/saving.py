@@ -21,6 +21,7 @@ from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.sources.compiled_group import group_terms
 from jaxlogit.engine.sources.compiled_row import row_terms
 from jaxlogit.errors import warn
+from jaxlogit.inference.covariance import Errors
 from jaxlogit.inference.estimability import Span
 from jaxlogit.inference.layout import listing
 from jaxlogit.inference.limits import DataLimit
@@ -31,7 +32,7 @@ from jaxlogit.options import ModelOptions, check_number
 from jaxlogit.solvers.loop import Trace
 from jaxlogit.writing import replacing, strict_json
 
-FORMAT, VERSION = "jaxlogit model", 2  # 1 lacks "params", "span", "limit" and "default_threshold"
+FORMAT, VERSION = "jaxlogit model", 2  # 1 lacks params, span, limit, errors and default_threshold
 MOST_BYTES = 2**29  # enough for about three million coefficients
 _PROBE_SCORES = np.array([-3.0, -0.7, 0.0, 0.4, 2.5])
 # The members of a Fit that are saved as they are, and how each is read back.
@@ -158,6 +159,7 @@ def _content(fit: Fit, encoding: Encoding) -> dict[str, Any]:
         "params": list(fit.params.items()),
         "span": fit._span and fit._span.to_json(),
         "limit": limit and limit.to_json(),
+        "errors": fit._errors and fit._errors.to_json(),
         "default_threshold": fit.default_threshold,
         **{name: getattr(fit, name) for name in _PLAIN},
         "status": fit.status.value,
@@ -185,6 +187,7 @@ def _parts(saved: dict[str, Any], classes: np.ndarray | None = None) -> dict[str
         "_span": Span.from_json(saved["span"], theta.shape[1]) if saved.get("span") else None,
         "_limit": DataLimit.from_json(saved["limit"]) if saved.get("limit") else None,
         "params": {name: _numbers(value) for name, value in saved.get("params", [])},
+        "_errors": saved.get("errors") and Errors.from_json(saved["errors"], theta.shape),
         "_summary": _restored_summary(saved["summary"], as_list(encoding.classes)),
         **{name: read(saved[name]) for name, read in _PLAIN.items()},
     }

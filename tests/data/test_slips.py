@@ -61,12 +61,10 @@ def test_a_numbered_column_is_a_target_and_a_dict_of_values_is_a_row():
     np.testing.assert_allclose(fit.predict_proba(dict(enumerate(X[0]))), fit.predict_proba(X[:1]))
 
 
-def test_few_clusters_are_noted_and_two_columns_of_them_are_refused():
+def test_few_clusters_are_noted():
     fit = jl.fit(X, y)
     assert "only 3 clusters" in str(fit.summary(cluster=np.arange(len(y)) % 3))
     assert not fit.summary(cluster=np.arange(len(y)) % 20).notes
-    with pytest.raises(ValueError, match="Two-way"):
-        fit.summary(cluster=["firm", "year"])
 
 
 def test_the_objective_is_the_mean_loss_plus_the_penalty():

@@ -4,7 +4,9 @@ from scipy.special import softmax
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
+import jaxlogit as jl
 from jaxlogit.inference import metrics
+from tests.real_data import real
 
 
 def calibration_error(proba, y, weights=None):
@@ -78,3 +80,28 @@ def test_a_class_that_does_not_occur_has_no_auc():
     expected = np.mean([sk.roc_auc_score(y == k, proba[:, k]) for k in (0, 1)])
     assert metrics.auc(proba, y) == pytest.approx(expected)
     assert np.isnan(metrics.auc(sample(2)[0], np.ones(200)))
+
+
+def test_the_interval_of_the_auc_and_the_confusion_matrix_match_r():
+    data = real("fair")
+    fit = jl.fit(data, "affair ~ age + I(age**2) + C(religious) * kids + rate_marriage")
+    scores = fit.evaluate(data)
+    np.testing.assert_allclose(scores.auc_interval, [0.723433287, 0.74916019], 1e-7)  # pROC's
+    assert scores.confusion_matrix.to_numpy().tolist() == [[3893, 420], [1344, 709]]
+    assert "95% interval 0.7234 to 0.7492" in str(scores)
+    other = jl.fit(
+        data, "affair ~ age + I(age**2) + C(religious) * kids + rate_marriage", positive=0
+    )
+    assert other.evaluate(data).confusion_matrix.equals(scores.confusion_matrix)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_error_of_the_auc_is_that_of_a_bootstrap(n_classes):
+    proba, y, counts = sample(n_classes)
+    rng, weights = np.random.default_rng(0), 1.0 + 5 * (np.arange(len(y)) % 4 == 0)
+    draws = rng.multinomial(counts.sum(), counts / counts.sum(), 600)
+    expected = np.std([metrics.auc(proba, y, each * weights) for each in draws])
+    error = metrics.curves_with_error(proba, y, counts, weights)[1]
+    assert error == pytest.approx(expected, rel=0.08)
+    confusion = sk.confusion_matrix(y, proba.argmax(1), sample_weight=counts)
+    np.testing.assert_allclose(metrics.confusion(proba, y, counts), confusion)

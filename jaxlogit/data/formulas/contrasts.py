@@ -8,8 +8,8 @@ Block = list[tuple[str, bool]]  # factors to multiply, and whether each drops it
 
 def full_rank_blocks(
     terms: Sequence[Sequence[str]], categorical: Collection[str], intercept: bool
-) -> list[Block]:
-    """The products of factors that span the terms with no redundancy, as in patsy and formulaic.
+) -> list[list[Block]]:
+    """For each term, the products of factors that add it to the span, as in patsy and formulaic.
 
     A category spans the constant and its contrasts. So each term splits into pieces, one for each
     subset of its categories, and keeps the pieces that no earlier term has spanned.
@@ -21,7 +21,7 @@ def full_rank_blocks(
             [(name, True), None] if name in categorical else [(name, False)] for name in term
         ]
         pieces = [[factor for factor in choice if factor] for choice in product(*choices)]
-        blocks += joined([piece for piece in pieces if frozenset(piece) not in spanned])
+        blocks.append(joined([piece for piece in pieces if frozenset(piece) not in spanned]))
         spanned.update(map(frozenset, pieces))
     return blocks
 

@@ -108,8 +108,13 @@ def outline(formula: Formula, kinds: Mapping[str, str], intercept: bool) -> Reci
         if factor.is_category or (factor.column and kinds[factor.column] != "number")
     }
     text = [name for name in response.variables if kinds[name] == "str"] if response else []
-    blocks = full_rank_blocks([[f.name for f in term] for term in formula.terms], levels, intercept)
-    return Recipe(response, factors, variables, blocks, levels, response_text=text)
+    terms = [[factor.name for factor in term] for term in formula.terms]
+    by_term = full_rank_blocks(terms, levels, intercept)
+    blocks = [block for own in by_term for block in own]
+    owners = [term for term, own in zip(terms, by_term, strict=True) for _ in own]
+    return Recipe(
+        response, factors, variables, blocks, levels, response_text=text, block_owners=owners
+    )
 
 
 def learn_labels_and_levels(

@@ -41,7 +41,7 @@ class GroupBlock(DesignBlock):
         assert isinstance(model, GroupModel)
         *fits, _, n = scores.shape
         loss, gradient = np.zeros((*fits, n)), np.zeros((*fits, model.n_inputs, n))
-        for rows, labels in self._padded(model):
+        for rows, labels in self.padded(model):
             inputs, is_real = _inputs(scores, params, rows, labels), labels != PADDING
             found = group_terms(model, inputs, np.tile(labels, inputs.shape[1] // rows.shape[1]))
             slopes = found.gradient.reshape(len(inputs), *fits, -1).swapaxes(0, -2)
@@ -58,7 +58,7 @@ class GroupBlock(DesignBlock):
         """Return Σ Jᵀ H J, for each group's Hessian H and the Jacobian J of its inputs."""
         p, Q = self.design.shape[1], len(params)
         total = np.zeros((p + Q, p + Q))
-        for rows, labels in self._padded(model):
+        for rows, labels in self.padded(model):
             inputs, size = _inputs(scores, params, rows, labels), len(rows)
             jacobian = np.zeros((rows.shape[1], size + Q, p + Q))
             jacobian[:, :size, :p], jacobian[:, size:, p:] = self.design[rows.T], np.eye(Q)
@@ -105,7 +105,7 @@ class GroupBlock(DesignBlock):
         design[:, 0] = 1
         return DesignBlock(self.y[positive], self.weight[..., positive], offset, design)
 
-    def _padded(self, model: GroupModel) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def padded(self, model: GroupModel) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the rows and labels, (size, groups), of the groups that each size must hold."""
         sizes, padded = self.sizes, model.signature.group_sizes
         ends = np.searchsorted(sizes, (0, *padded), side="right")

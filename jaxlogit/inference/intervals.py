@@ -13,6 +13,7 @@ from jaxlogit.engine.refits import profile_limits
 from jaxlogit.engine.replicates import stack_size, stackable
 from jaxlogit.engine.sources.stack import Stack
 from jaxlogit.inference import layout
+from jaxlogit.inference.covariance import Errors
 from jaxlogit.inference.statistics import why_no_likelihood
 from jaxlogit.inference.summary import LEVEL, summarise
 from jaxlogit.inference.table import critical_value
@@ -35,7 +36,7 @@ def default_intervals(estimates: Sequence[Estimate]) -> list[np.ndarray]:
                 found[index][:, free] = numbers[:, free]
                 wanted.remove(index)
     for index in wanted:
-        columns = summarise(estimates[index]).columns
+        columns = summarise(estimates[index], Errors.of(estimates[index], None, None)).columns
         found[index][:, layout.listed(estimates[index])] = [columns[k] for k in INTERVAL_COLUMNS]
     return list(found.values())
 

@@ -16,7 +16,7 @@ from jaxlogit.cli.flags import given
 from jaxlogit.cli.messages import speaking_of_flags
 from jaxlogit.cli.output import check_outputs
 from jaxlogit.data.cells import factorize
-from jaxlogit.data.dataset import Design
+from jaxlogit.data.design import Design
 from jaxlogit.data.files.paths import expand
 from jaxlogit.data.labels import as_list
 from jaxlogit.data.names import spell

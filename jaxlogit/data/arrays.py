@@ -23,7 +23,7 @@ from jaxlogit.data.checks import (
     refuse_cell,
     to_numpy,
 )
-from jaxlogit.data.dataset import Design, Learnt, RowFields
+from jaxlogit.data.design import Design, Learnt, RowFields
 from jaxlogit.data.names import tidy_text
 from jaxlogit.data.outcome import Outcome, learn_form, learn_labels
 from jaxlogit.data.peers import Peers

@@ -140,13 +140,9 @@ def numeral_type(numeral: str) -> str:
     """The type of a level that is spelt as a number."""
     if re.fullmatch(CODE, numeral):
         return "str"
-    return (
-        "bool"
-        if numeral.lower() in TRUTHS
-        else "int"
-        if numeral.lstrip("+-").isdigit()
-        else "float"
-    )
+    if numeral.lower() in TRUTHS:
+        return "bool"
+    return "int" if numeral.lstrip("+-").isdigit() else "float"
 
 
 def would_merge(numerals: Collection[str], options: DataOptions) -> bool:

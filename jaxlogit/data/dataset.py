@@ -1,34 +1,18 @@
 """The one form that every input takes before it is fitted."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxlogit.data.checks import RowError, as_vector, refuse_other_order
+from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.labels import Order, missing_labels
-from jaxlogit.data.outcome import Outcome
 from jaxlogit.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from jaxlogit.data.encoding import Encoding
-    from jaxlogit.data.recipe import Recipe
-
-RowFields = dict[str, Any]  # the fields of a Dataset, but for its encoding
-
-
-class Learnt(NamedTuple):
-    """What one reading of the training data gives: the makings of an Encoding, and the rows."""
-
-    terms: tuple[str, ...]
-    outcome: Outcome
-    rows: RowFields
-    intercept: bool
-    recipe: "Recipe | None" = None
-    columns: Mapping[str, str] = {}  # of the target and the row columns that were given by name
 
 
 @dataclass(frozen=True)
@@ -49,7 +33,7 @@ class Dataset:
 
     X: Any
     y: Any
-    encoding: "Encoding"
+    encoding: Encoding
     counts: Any = None
     weights: Any = None
     trials: Any = None
@@ -59,7 +43,9 @@ class Dataset:
     kept: Any = None  # under missing="drop", which of the input's rows were used
     n_dropped: int = 0
     streamed: bool = False
-    index: Any = None  # the input's pandas index, against which a later Series is checked
+    index: "pd.Index | None" = (
+        None  # the input's pandas index, against which a later Series is checked
+    )
     soft: bool = False  # whether the labels are shares of no stated trials, with no known variance
     plain_y: Any = None  # under `class_weight`, `y` and `weights` without it
     plain_weights: Any = None
@@ -96,29 +82,6 @@ class Grouping(NamedTuple):
 
     def is_like(self, other: "Grouping") -> bool:
         return np.array_equal(self.rows, other.rows) and np.array_equal(self.starts, other.starts)
-
-
-@dataclass(frozen=True)
-class Design:
-    """Rows to predict. Where `complete` is False, a value was missing and was filled with 0."""
-
-    X: Any
-    offset: np.ndarray | None = None
-    complete: np.ndarray | None = None
-    n_unseen: int = 0  # how many rows are incomplete for a level that the fit never saw
-    kept: "pd.DataFrame | None" = None  # the input's columns that were asked for
-    groups: np.ndarray | None = None  # each row's label, for a model of groups
-
-    @classmethod
-    def joined(cls, designs: list["Design"]) -> "Design":
-        masks = [np.ones(len(d.X), bool) if d.complete is None else d.complete for d in designs]
-        offsets = [d.offset for d in designs if d.offset is not None]
-        return cls(
-            np.concatenate([d.X for d in designs]),
-            np.concatenate(offsets) if offsets else None,
-            None if all(mask.all() for mask in masks) else np.concatenate(masks),
-            sum(d.n_unseen for d in designs),
-        )
 
 
 def row_column(dataset: Dataset, value: Any, name: str, may_lack: bool = False) -> np.ndarray:

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxlogit.data import arrays, labels
-from jaxlogit.data.checks import ROW_COLUMNS, as_vector, one_number, refuse_cell, refuse_other_order
-from jaxlogit.data.dataset import Dataset, Design, Learnt
-from jaxlogit.data.outcome import ALL_ZERO, Outcome
-from jaxlogit.data.targets import Form
+from jaxlogit.data.checks import as_vector, one_number, refuse_cell, refuse_other_order
+from jaxlogit.data.design import Design, Learnt
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions, check_choice
 
@@ -30,7 +28,7 @@ class Encoding:
     positive: Any
     reference: Any
     intercept: bool = True
-    missing: Any = "error"
+    missing: Literal["error", "drop"] = "error"
     has_offset: bool = False
     has_trials: bool = False
     target: str | None = None
@@ -50,7 +48,8 @@ class Encoding:
     def of(cls, learnt: Learnt, options: DataOptions) -> "Encoding":
         if not learnt.terms and not learnt.intercept:
             raise DataError("There is nothing to fit: no columns and no intercept.")
-        outcome, weights = learnt.outcome, learnt.outcome.class_weights
+        outcome, by_label = learnt.outcome, learnt.outcome.class_weights
+        weights = tuple(by_label[k] for k in labels.as_list(outcome.classes)) if by_label else None
         named: Mapping[str, Any] = learnt.columns
         return cls(
             learnt.terms,
@@ -67,9 +66,7 @@ class Encoding:
             recipe=learnt.recipe,
             n_trials=one_number(options.trials),
             has_shares=outcome.form == "shares",
-            class_weights=tuple(weights[k] for k in labels.as_list(outcome.classes))
-            if weights
-            else None,
+            class_weights=weights,
             **named,
         )
 
@@ -100,8 +97,7 @@ class Encoding:
 
         With `unseen="missing"`, a row with a level that the fit never saw is incomplete.
         """
-        designs = list(self.designs(data, offset=offset, unseen=unseen))
-        return designs[0] if len(designs) == 1 else Design.joined(designs)
+        return Design.joined(list(self.designs(data, offset=offset, unseen=unseen)))
 
     def designs(
         self,
@@ -123,14 +119,14 @@ class Encoding:
         if offset is not None and len(self.classes) > 2 and not self.has_offset:
             raise DataError("An offset needs two classes, or a fit that had one. Leave out offset.")
         if not is_table:
-            X, na_values = self._matrix(data), self.reading.get("na_values")
+            X, na_values = self.matrix(data), self.reading.get("na_values")
             return iter([arrays.array_design(X, offset, self.missing, na_values)])
         from jaxlogit.data.tables.apply import table_designs
 
-        options = self._options(offset=offset, **reading)
-        return table_designs(
-            data, self.recipe, self.terms, options, keep, unseen == "missing", "skip" in reading
-        )
+        options, recipe = self.options_for(offset=offset, **reading), self.recipe
+        if recipe and "skip" in reading:  # given for this file, so its lines need hold no notes
+            recipe = replace(recipe, notes=None)
+        return table_designs(data, recipe, self.terms, options, keep, unseen == "missing")
 
     def in_groups(self, data: Any, groups: Any, *, keep: Sequence[str] = (), **more: Any) -> Design:
         """All `designs` as one, with the labels of `groups`: by default, the fit's column."""
@@ -141,57 +137,19 @@ class Encoding:
             from jaxlogit.data.tables.apply import with_group_column
 
             designs = self.designs(data, keep=[groups, *keep], **more)
-            design = with_group_column(list(designs), self._options())
+            design = with_group_column(list(designs), self.options_for())
         else:
             refuse_other_order(data, {"groups": groups})
             design = self.design(data, **more)
             design = replace(design, groups=as_vector(groups, "groups", design.X.shape[0]))
         assert design.groups is not None
-        is_complete = (
-            np.ones(len(design.groups), bool) if design.complete is None else design.complete
-        )
-        if not (missing := labels.missing_labels(design.groups) & is_complete).any():
+        if not (missing := labels.missing_labels(design.groups) & design.is_complete).any():
             return design
         if self.missing != "drop":
             refuse_cell("groups", missing.argmax())
-        return replace(design, complete=is_complete & ~missing)
+        return replace(design, complete=design.is_complete & ~missing)
 
-    def labelled(self, data: Any, target: Any = None, **row_columns: Any) -> Dataset:
-        """Held-out rows with their labels, in memory, and never weighted by class.
-
-        Column names default to the fit's. `counts=None` or `weights=None` turns that one off.
-        """
-        given = {role: values for role, values in row_columns.items() if values is not None}
-        refuse_other_order(data, {"the target": target, **given})
-        for role in row_columns:
-            check_choice("keyword", role, ROW_COLUMNS)
-            is_for_two = role == "trials" or (role == "offset" and not self.has_offset)
-            if role in given and is_for_two and len(self.classes) > 2:
-                raise DataError(f"{role} needs two classes. Leave out {role}.")
-        is_table = arrays.is_table(data)
-        named = {role: name for role in ROW_COLUMNS if is_table and (name := getattr(self, role))}
-        optional: dict[str, str] = {
-            role: named.pop(role) for role in ("counts", "weights") if role in named
-        }
-        options = self._options(**{"trials": self.n_trials, **named, **given})
-        if self.has_offset and options.offset is None:
-            raise DataError(NEEDS_OFFSET)
-        form: Form = "shares" if self.has_shares else "successes" if self.has_trials else "labels"
-        outcome = Outcome(self.classes, self.positive, self.reference, form)
-        if is_table:
-            from jaxlogit.data.tables.apply import labelled_table
-
-            optional = {role: name for role, name in optional.items() if role not in row_columns}
-            rows = labelled_table(data, target, self.recipe, self.terms, outcome, options, optional)
-        else:
-            rows = arrays.labelled_arrays(self._matrix(data), target, outcome, options)
-        if len(rows["y"]) == 0:
-            raise DataError("The data have no complete rows.")
-        if not np.all([rows[role] > 0 for role in ROW_COLUMNS[:3] if role in rows], axis=0).any():
-            raise DataError(ALL_ZERO)
-        return Dataset(encoding=self, **rows)
-
-    def _options(self, **given: Any) -> DataOptions:
+    def options_for(self, **given: Any) -> DataOptions:
         """For new data: these keywords, and otherwise the fit's."""
         saved = {**self.reading, "missing": self.missing}
         if given.get("decimal") == saved.get("thousands"):
@@ -200,7 +158,7 @@ class Encoding:
             saved["header"] = True  # the columns are found by name, which leaves no doubt
         return DataOptions(**saved | given)
 
-    def _matrix(self, data: Any) -> Any:
+    def matrix(self, data: Any) -> Any:
         """An array whose columns are the model's terms, by position."""
         if self.recipe is not None and not self.recipe.is_plain:
             raise DataError(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit.data.checks import without_int128
+from jaxlogit.data.checks import refuse_other_order, without_int128
 from jaxlogit.data.names import UNNAMED, refuse_duplicates, tidy_text
 from jaxlogit.errors import DataError
 
@@ -75,6 +75,8 @@ def from_columns(columns: Any) -> pd.DataFrame:
         return pd.DataFrame(columns)
     if columns and all(map(pd.api.types.is_scalar, columns.values())):
         return pd.DataFrame([columns])
+    series = {f"column {name!r}": x for name, x in columns.items() if isinstance(x, pd.Series)}
+    refuse_other_order(next(iter(series.values()), None), series)
     # A Series keeps its dtype but not its index: rows pair up by position, as with arrays.
     plain = {
         name: values.array if isinstance(values, pd.Series) else values

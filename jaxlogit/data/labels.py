@@ -64,6 +64,10 @@ def factorize(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         order, is_last = ([0, other], is_other) if y[0] < y[other] else ([other, 0], is_first)
         if kind != "f" or np.isfinite(y[order]).all():  # two classes, which need no sorting
             return y.take(order), is_last.view(np.int8)
+    if kind == "i" and 0 <= y.min() <= y.max() < 1 << 16:
+        is_used = np.bincount(y) > 0
+        labels = np.flatnonzero(is_used).astype(y.dtype)
+        return labels, (is_used.cumsum() - 1).astype(code_dtype(len(labels)))[y]
     if kind in "fmM" and not (finite := np.isfinite(y)).all():
         refuse_cell("The target", row := finite.argmin(), y[row] if kind == "f" else np.nan)
     labels = np.unique(y)

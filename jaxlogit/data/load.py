@@ -6,15 +6,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from jaxlogit.data.arrays import NamedMatrix, as_matrix, is_table, learn_arrays
+import numpy as np
+
+from jaxlogit.data.arrays import NamedMatrix, as_matrix, is_table, labelled_arrays, learn_arrays
 from jaxlogit.data.checks import ROW_COLUMNS, refuse_other_order
-from jaxlogit.data.dataset import Dataset, Learnt, row_column
-from jaxlogit.data.encoding import Encoding
+from jaxlogit.data.dataset import Dataset, row_column
+from jaxlogit.data.design import Learnt
+from jaxlogit.data.encoding import NEEDS_OFFSET, Encoding
 from jaxlogit.data.files.memory import memory_limit
 from jaxlogit.data.labels import Order, kind_of_order
+from jaxlogit.data.outcome import ALL_ZERO, Outcome
 from jaxlogit.data.peers import Gather, Peers
+from jaxlogit.data.targets import Form
 from jaxlogit.errors import DataError
-from jaxlogit.options import DataOptions
+from jaxlogit.options import DataOptions, check_choice
 
 
 @contextmanager
@@ -67,6 +72,44 @@ def load(
             if gather is not None:
                 dataset = replace(dataset, n_dropped=sum(peers.share(dataset.n_dropped)))
         yield dataset
+
+
+def load_held_out(encoding: Encoding, data: Any, target: Any = None, **row_columns: Any) -> Dataset:
+    """Rows with their labels, coded as a fit's were: in memory, and never weighted by class.
+
+    Column names default to the fit's. `counts=None` or `weights=None` turns that one off.
+    """
+    given = {role: values for role, values in row_columns.items() if values is not None}
+    refuse_other_order(data, {"the target": target, **given})
+    for role in row_columns:
+        check_choice("keyword", role, ROW_COLUMNS)
+        is_for_two = role == "trials" or (role == "offset" and not encoding.has_offset)
+        if role in given and is_for_two and len(encoding.classes) > 2:
+            raise DataError(f"{role} needs two classes. Leave out {role}.")
+    named = {role: x for role in ROW_COLUMNS if is_table(data) and (x := getattr(encoding, role))}
+    optional: dict[str, str] = {
+        role: named.pop(role) for role in ("counts", "weights") if role in named
+    }
+    options = encoding.options_for(**{"trials": encoding.n_trials, **named, **given})
+    if encoding.has_offset and options.offset is None:
+        raise DataError(NEEDS_OFFSET)
+    form: Form = (
+        "shares" if encoding.has_shares else "successes" if encoding.has_trials else "labels"
+    )
+    outcome = Outcome(encoding.classes, encoding.positive, encoding.reference, form)
+    if is_table(data):
+        from jaxlogit.data.tables.apply import labelled_table
+
+        optional = {role: name for role, name in optional.items() if role not in row_columns}
+        recipe, terms = encoding.recipe, encoding.terms
+        rows = labelled_table(data, target, recipe, terms, outcome, options, optional)
+    else:
+        rows = labelled_arrays(encoding.matrix(data), target, outcome, options)
+    if len(rows["y"]) == 0:
+        raise DataError("The data have no complete rows.")
+    if not np.all([rows[role] > 0 for role in ROW_COLUMNS[:3] if role in rows], axis=0).any():
+        raise DataError(ALL_ZERO)
+    return Dataset(encoding=encoding, **rows)
 
 
 def _order(learnt: Learnt, target: object) -> Order:

@@ -1,10 +1,9 @@
 """The target of some rows: whether it holds labels, successes or shares, and how many of each."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -69,7 +68,8 @@ class Targets:
 
     @property
     def weight(self) -> np.ndarray | float:
-        return math.prod(self.roles.get(role, 1.0) for role in ("counts", "weights", "trials"))
+        given = [self.roles[role] for role in ("counts", "weights", "trials") if role in self.roles]
+        return reduce(np.multiply, given) if given else 1.0
 
     @cached_property
     def labels(self) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +113,7 @@ class Targets:
             mass = np.array([np.sum(weight * (1 - share)), np.sum(weight * share)])
             return Tally(np.array([0, 1]), mass, size)
         found, codes = self.labels
-        if not weigh and np.all(weight):
+        if not weigh and np.asarray(weight).all():
             return Tally(found, None, size)
         return Tally(found, np.bincount(codes, weight * np.ones(n_rows), len(found)), size)
 

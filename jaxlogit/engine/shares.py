@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlogit.core.row_model import PADDING, GroupModel
 from jaxlogit.data.checks import is_sparse
-from jaxlogit.data.dataset import Design
+from jaxlogit.data.design import Design
 from jaxlogit.data.labels import factorize
 from jaxlogit.engine import tuning
 from jaxlogit.engine.family import Family

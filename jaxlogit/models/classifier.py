@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from jaxlogit.data.arrays import NamedMatrix
-from jaxlogit.data.dataset import Design
+from jaxlogit.data.design import Design
 from jaxlogit.errors import DataError
 from jaxlogit.models.fit import fit
 

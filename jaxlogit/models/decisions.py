@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlogit.data.checks import ROW_COLUMNS
-from jaxlogit.data.dataset import Dataset, Design
+from jaxlogit.data.dataset import Dataset
+from jaxlogit.data.design import Design
 from jaxlogit.data.labels import as_list
+from jaxlogit.data.load import load_held_out
 from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.predict import row_values, scores_of
 from jaxlogit.errors import DataError
@@ -162,7 +164,7 @@ def _held_out(fit: "Fit", data: Any, target: Any, rows: Any) -> tuple[Dataset, n
             "evaluate and threshold judge single rows, and this is a model of groups. Use "
             "cross_validate for its held-out loss, or predict_proba for each row's share."
         )
-    held = fit.encoding.labelled(data, target, **rows)
+    held = load_held_out(fit.encoding, data, target, **rows)
     proba = fit.design_proba(Design(held.X, held.offset))
     if (fit.aliased or fit.separated) and (blank := np.isnan(proba[:, 0])).any():
         counted = _product(held, "counts", "weights", "trials") > 0

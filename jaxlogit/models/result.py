@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlogit.core.layout import Layout, split_intercept
 from jaxlogit.data.checks import refuse_non_finite
-from jaxlogit.data.dataset import Design
+from jaxlogit.data.design import Design
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Estimate, Status

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxlogit.data.checks import ROW_COLUMNS
 from jaxlogit.data.dataset import Dataset
-from jaxlogit.data.load import load
+from jaxlogit.data.load import load, load_held_out
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 from jaxlogit.runner.generators import Generator, Truth, drawn, gaussian, rescaled, true_values
@@ -114,7 +114,7 @@ def make_sample(data: Data, seed: int, generator: Generator | None = None) -> Sa
         train = Part.of(*_take(whole, rows), keywords)
         held_out = _take(whole, others)
         try:
-            test = Part(*held_out, {}, train.dataset.encoding.labelled(*held_out))
+            test = Part(*held_out, {}, load_held_out(train.dataset.encoding, *held_out))
         except DataError as error:
             raise DataError(f"Among the held-out rows: {error} Or change data.seed.") from error
     if data.scale:

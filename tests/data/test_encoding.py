@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from jaxlogit.data.encoding import Encoding
+from jaxlogit.data.load import load_held_out
 from jaxlogit.errors import DataError
 from tests.data.loading import loaded, sample_frame, written
 
@@ -115,13 +116,13 @@ def test_designs_come_in_batches(dataset, tmp_path):
 def test_held_out_rows_use_the_stored_classes():
     encoding = loaded(FRAME, "g ~ a", weights="b").encoding
     red = FRAME[FRAME.g == "red"]
-    held_out = encoding.labelled(red)
+    held_out = load_held_out(encoding, red)
     assert set(held_out.y) == {2}
     np.testing.assert_array_equal(held_out.weights, red.b)
-    assert encoding.labelled(red[["a", "g"]]).weights is None
-    assert encoding.labelled([[1.0]], ["green"]).y.tolist() == [1]
+    assert load_held_out(encoding, red[["a", "g"]]).weights is None
+    assert load_held_out(encoding, [[1.0]], ["green"]).y.tolist() == [1]
     with pytest.raises(DataError, match=r"never saw .'teal'"):
-        encoding.labelled(red.assign(g="teal"))
+        load_held_out(encoding, red.assign(g="teal"))
 
 
 def test_an_unseen_level_can_leave_its_row_incomplete():

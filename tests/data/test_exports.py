@@ -23,7 +23,22 @@ def assert_same(dataset, want=WANT):
 
 @pytest.mark.parametrize(
     "word",
-    ["NA", "N/A", "nan", "NULL", "null", "#NULL!", ".", "?", "-", "--", "None", "#DIV/0!", "n.a."],
+    [
+        "NA",
+        "N/A",
+        "nan",
+        "NULL",
+        "null",
+        "#NULL!",
+        ".",
+        "?",
+        "-",
+        "--",
+        "None",
+        "#DIV/0!",
+        "n.a.",
+        "(Null)",
+    ],
 )
 @pytest.mark.parametrize("target", ["y", "y ~ C(g)", "g ~ y", "C(g) ~ y", "I(g == 'b') ~ y"])
 def test_a_word_for_missing_among_text_is_ambiguous_until_na_values_is_given(
@@ -67,7 +82,7 @@ def test_numbers_can_be_names(tmp_path):
     assert len(loaded(written(tmp_path, "5,10,20\n" + rows), "20", header=True).y) == 2
 
 
-@pytest.mark.parametrize("separator", ["\t", ","])
+@pytest.mark.parametrize("separator", ["\t", ",", ", "])
 @pytest.mark.parametrize(("first", "second"), [(100, 900), (3, 4), (3, 20)])
 @pytest.mark.parametrize("place", [0, 1, 2])
 def test_a_stray_quote_never_swallows_rows(separator, first, second, place, tmp_path):
@@ -131,6 +146,7 @@ def test_the_advice_for_notes_under_a_header_is_right_and_lines_keep_their_numbe
         ["1.1", "1.10", "2"],
         ["1.00001", "1.000010", "2"],
         ["-1.1", "-1.10", "2"],
+        ["12E3", "12000", "2"],
         [str(2**60), str(2**60 + 1), "7"],
     ],
 )
@@ -184,6 +200,20 @@ def test_an_order_that_parquet_has_lost_is_asked_for(order, ordered, tmp_path):
         loaded(path, "y")
     assert_same(loaded(path, "y", positive=order[1]))
     assert_same(loaded(path, f"C(y, levels={order}) ~ ."))
+
+
+def test_files_that_disagree_on_the_order_of_classes_are_refused(tmp_path):
+    y = pd.Categorical.from_codes(FRAME.y, ["well", "ill"])
+    FRAME.assign(y=y)[:30].to_parquet(tmp_path / "1.parquet")
+    FRAME.assign(y=y.reorder_categories(["ill", "well"]))[30:].to_parquet(tmp_path / "2.parquet")
+    with pytest.raises(DataError, match=r"order differs.*positive="):
+        loaded(tmp_path, "y")
+    assert_same(loaded(tmp_path, "y", positive="ill"))
+
+
+def test_a_whole_number_is_one_level_with_or_without_its_point(tmp_path):
+    path = written(tmp_path, "k,y\n10,0\n10.0,1\n9,1\n")
+    assert loaded(path, "y ~ C(k)").encoding.variables == {"k": (9, 10)}
 
 
 def test_an_indicator_in_parquet_needs_no_order(tmp_path):

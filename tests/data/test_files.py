@@ -58,6 +58,7 @@ def test_spellings_of_a_file_give_one_design(text, options, tmp_path):
         ("x,y\n1,0\n2,1\n3,inf\n", "target is infinite .* line 4"),
         ("g,x,y\na,1,1\nb,2,1\na,1,0\nTotal,4,2\n", "Line 5 .* row of totals"),
         ("x, kg;y\n1,5;0\n2,5;1\n", "'x, kg' is mostly numbers"),
+        ("g,y\n" + "a,no\nb,yes\n" * 20 + "g,y\na,yes\n", "Line 42 .* repeats the header"),
         (b"PAR1 cut short", "Cannot read"),
     ],
 )

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import formulaic
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.interpolate import BSpline, CubicSpline
 
+from jaxlogit.data.load import load_held_out
 from jaxlogit.errors import DataError, FitWarning
 from tests.data.loading import loaded, sample_frame
 
@@ -127,7 +129,7 @@ def test_a_basis_warns_outside_the_range_that_it_was_fitted_on(term):
     encoding = loaded(FRAME, f"y ~ {term}").encoding
     encoding.design(FRAME)
     message = f"b outside {FRAME.b.min():g} to {FRAME.b.max():g}"
-    for use in encoding.design, encoding.labelled:
+    for use in encoding.design, partial(load_held_out, encoding):
         with pytest.warns(FitWarning, match=message):
             use({"b": [1.5, 2.2], "y": [0, 1]})
 
@@ -152,7 +154,7 @@ def test_awkward_names():
 def test_a_computed_target():
     dataset = loaded(FRAME, "I(g == 'red') ~ a")
     np.testing.assert_array_equal(dataset.y, FRAME.g == "red")
-    np.testing.assert_array_equal(dataset.encoding.labelled(FRAME).y, dataset.y)
+    np.testing.assert_array_equal(load_held_out(dataset.encoding, FRAME).y, dataset.y)
 
 
 def test_small_integers_do_not_overflow():

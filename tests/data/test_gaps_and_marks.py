@@ -29,6 +29,15 @@ def test_thousands_come_in_groups_of_three(cell, marks, value, tmp_path):
         assert loaded(path, "y", **marks).X[:, 0].tolist() == [value, 2, 3]
 
 
+def test_a_point_that_may_mark_thousands_is_not_guessed(tmp_path):
+    path = written(tmp_path, "x;z;y\n1.250;1.25;0\n900;9;1\n12.000;1.125;0\n")
+    with pytest.raises(DataError, match=r"'x' .* '12\.000', whose point may mark thousands"):
+        loaded(path, "y ~ x")
+    assert loaded(path, "y ~ x", **GERMAN).X[:, 0].tolist() == [1250, 900, 12000]
+    assert loaded(path, "y ~ x", thousands=",").X[:, 0].tolist() == [1.25, 900, 12]
+    assert loaded(path, "y ~ z").X[:, 0].tolist() == [1.25, 9, 1.125]
+
+
 def test_an_empty_column_is_called_empty(tmp_path):
     with pytest.raises(DataError, match=r"'note' is empty, with 3 missing values.*formula"):
         loaded(written(tmp_path, "x,note,y\n,,0\n2,,1\n3,,0\n"), "y")

@@ -9,6 +9,7 @@ import statsmodels.api as sm
 from sklearn.utils import compute_sample_weight
 
 import jaxlogit as jl
+from jaxlogit.data.load import load_held_out
 from jaxlogit.runner.samples import make_sample
 from jaxlogit.runner.schema import Data
 from tests.data.loading import loaded, sample_frame, written
@@ -38,7 +39,7 @@ def test_the_last_declared_class_is_positive(data, target):
     dataset = loaded(data, target)
     assert (dataset.encoding.classes.tolist(), dataset.encoding.positive) == (ORDER, "case")
     np.testing.assert_array_equal(dataset.y, EVENT)
-    np.testing.assert_array_equal(dataset.encoding.labelled(T[["x"]], T.o).y, EVENT)
+    np.testing.assert_array_equal(load_held_out(dataset.encoding, T[["x"]], T.o).y, EVENT)
 
 
 def test_a_fit_and_its_file_follow_the_declared_order(tmp_path):
@@ -76,13 +77,13 @@ def test_held_out_zeros_and_ones_mean_what_the_training_target_did():
     held = {"s": [0, 1], "n": [4, 4]}
     for successes, want in ([0.5, 1], [0, 1]), ([2, 4], [0, 0.25]):
         encoding = loaded({"s": successes, "n": [4, 4]}, "s", trials="n").encoding
-        assert encoding.labelled(held).y.tolist() == want
+        assert load_held_out(encoding, held).y.tolist() == want
 
 
 @pytest.mark.parametrize("make", [np.array, pd.DataFrame])
 def test_trials_may_be_one_number_which_held_out_rows_share(make):
     dataset = loaded(X := make([[1.0], [2.0]]), [1, 4], trials=5)
-    for rows in dataset, dataset.encoding.labelled(X, [1, 4]):
+    for rows in dataset, load_held_out(dataset.encoding, X, [1, 4]):
         assert (rows.y.tolist(), rows.trials.tolist()) == ([0.2, 0.8], [5, 5])
 
 
@@ -101,7 +102,7 @@ def test_soft_labels_give_fractional_regression(tmp_path):
         np.testing.assert_allclose(dataset.y, frame.p)
     fit = jl.fit(frame, "p ~ a")
     np.testing.assert_allclose([fit.intercept, *fit.coef], want.params, atol=1e-7)
-    assert fit.encoding.labelled(path).y == pytest.approx(frame.p.to_numpy())
+    assert load_held_out(fit.encoding, path).y == pytest.approx(frame.p.to_numpy())
 
 
 def test_fractions_that_are_declared_or_named_as_classes_are_no_shares():
@@ -116,7 +117,7 @@ def test_fractions_that_are_declared_or_named_as_classes_are_no_shares():
 def test_class_weights_are_scikit_learns_and_weight_no_held_out_rows(class_weight, data, target):
     dataset = loaded(data, target, class_weight=class_weight)
     np.testing.assert_allclose(dataset.weights, compute_sample_weight(class_weight, FRAME.g))
-    assert dataset.encoding.labelled(data, target).weights is None
+    assert load_held_out(dataset.encoding, data, target).weights is None
     assert set(dataset.without_class_weight().weights) == {1}
 
 
@@ -125,7 +126,7 @@ def test_balanced_classes_have_equal_totals_under_counts_and_weights():
     totals = np.bincount(dataset.y, dataset.weights * dataset.counts)
     np.testing.assert_allclose(totals, FRAME.k @ FRAME.b / 3)
     np.testing.assert_array_equal(dataset.without_class_weight().weights, FRAME.b)
-    assert dataset.encoding.labelled(FRAME, weights=None).weights is None
+    assert load_held_out(dataset.encoding, FRAME, weights=None).weights is None
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {"1": 4}])
@@ -168,7 +169,7 @@ def test_an_experiment_that_scales_its_columns_keeps_the_meaning_of_its_target(s
         want = getattr(plain.train.dataset, name)
         assert getattr(scaled.train.dataset, name) == pytest.approx(want)
     test = scaled.test
-    held = scaled.train.dataset.encoding.labelled(test.data, test.target, **test.keywords)
+    held = load_held_out(scaled.train.dataset.encoding, test.data, test.target, **test.keywords)
     np.testing.assert_allclose(held.y, plain.test.dataset.y)
     assert held.weights is None
 

@@ -19,6 +19,7 @@ def test_a_series_in_another_order_is_refused_and_one_with_another_index_is_not(
     for call in (
         lambda: jl.fit(shuffled, LABELS),
         lambda: jl.fit(shuffled, y, weights=LABELS + 1),
+        lambda: jl.fit({"a": shuffled.a, "y": LABELS}, "y"),
         lambda: fit.evaluate(shuffled, LABELS),
         lambda: fit.predict(shuffled, offset=LABELS),
     ):

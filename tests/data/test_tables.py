@@ -97,7 +97,13 @@ def test_a_categorical_keeps_its_order_and_loses_unused_levels():
 
 @pytest.mark.parametrize(
     "levels",
-    [["25-34", "35-44", "75+"], ["1st", "4th", "5th"], ["0-39g/day", "120+"], ["EU", "NA"]],
+    [
+        ["25-34", "35-44", "75+"],
+        ["1st", "4th", "5th"],
+        ["0-39g/day", "120+"],
+        ["EU", "NA"],
+        ["(0,5]", "(5,10]"],
+    ],
 )
 def test_labels_with_digits_are_levels(levels):
     assert set(loaded(with_column(levels * 6), "y").encoding.variables["x"]) == set(levels)

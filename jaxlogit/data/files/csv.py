@@ -12,14 +12,13 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from jaxlogit.data.files.header import SAMPLE_ROWS, find_layout
+from jaxlogit.data.files import slips
+from jaxlogit.data.files.header import find_layout
 from jaxlogit.data.files.memory import batch_rows
 from jaxlogit.data.frames import Batch
 from jaxlogit.data.names import respell, tidy_text
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
-
-TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def open_text(path: str, encoding: str) -> TextIO:
@@ -46,6 +45,13 @@ class CsvFile:
         layout, last = self.layout, None
         names = dict(zip(layout.names, respell(list(layout.names.values()), kinds), strict=True))
         text = [j for j, name in names.items() if kinds.get(name, "number") != "number"]
+        for j, cell in layout.grouped.items():
+            if kinds.get(names.get(j, "")) == "number":
+                raise DataError(
+                    f"Column {names[j]!r} of {self.path} has {cell!r}, whose point may mark "
+                    'thousands or decimals. For thousands, pass decimal="," and thousands=".". '
+                    'For decimals, pass thousands=",".'
+                )
         for frame in self._frames(text, batch_rows(limit, layout.width)):
             frame = frame[list(names)].set_axis(pd.Index(names.values(), object), axis=1)
             if names and frame.iloc[:, 0].hasnans and (empty := frame.isna().all(axis=1)).any():
@@ -53,7 +59,7 @@ class CsvFile:
             yield Batch(frame, self.path, is_csv=True)
             last = frame.iloc[:, 0].copy() if frame.size else last
         if last is not None:
-            self._refuse_totals(last)
+            slips.refuse_totals(last, self.path)
 
     def skipped_rows(self) -> dict[int, dict[str, str]]:
         """The lines that `skip` leaves out and that could be rows, with their cells by name."""
@@ -65,7 +71,7 @@ class CsvFile:
         }
 
     def _frames(self, text: list[int], n_rows: int) -> Iterator[pd.DataFrame]:
-        separator, names, header, width, *_ = self.layout
+        separator, _, header, width, *_ = self.layout
         skipped = np.array([k - header.number for k in self.options.lines_listed], int)
         skipped = skipped[skipped >= 0]
         with self.opened() as file, self._parser_errors():
@@ -92,15 +98,10 @@ class CsvFile:
                 passed = np.searchsorted(skipped - np.arange(len(skipped)), frame.index, "right")
                 frame.index += passed + header.number + 1
                 if body.has_quotes:
-                    self._refuse_swallowed_rows(frame)
-                for j in range(1, width + 1):
-                    if j not in names and (line := frame[j].first_valid_index()) is not None:
-                        raise DataError(
-                            f"Line {line} of {self.path} has a cell ({str(frame[j][line])!r}) in "
-                            f"column {j + 1}, which has no name. Name the column, or quote cells "
-                            f"that hold {separator!r}. If a title stands above the header, pass "
-                            "it with skip."
-                        )
+                    slips.refuse_swallowed_rows(frame, self.layout, self.path)
+                slips.refuse_unnamed_cells(frame, self.layout, self.path)
+                if self.options.header is not False:
+                    slips.refuse_second_header(frame, self.layout, self.path)
                 yield frame
 
     @contextmanager
@@ -118,19 +119,6 @@ class CsvFile:
                 f"Cannot read {self.path}: {cause}. Look for an unclosed quote, or a cell that "
                 "holds the separator and is not in quotes."
             ) from error
-
-    def _refuse_swallowed_rows(self, frame: pd.DataFrame) -> None:
-        """A stray quote makes one cell of the lines after it, which still read as rows."""
-        separator, last = self.layout.separator, max(self.layout.names, default=0)
-        for j, column in frame.select_dtypes("str").items():
-            for line, cell in column[column.str.contains("\n", regex=False, na=False)].items():
-                lines = (separator * j + cell + separator * (last - j)).split("\n")
-                if sum(map(self.layout.is_like_a_row, lines[:SAMPLE_ROWS])) > 1:
-                    raise DataError(
-                        f"Line {line} of {self.path} has an unclosed quote in column {j + 1}, "
-                        "which takes the next rows into that cell. Remove it, or put the cell in "
-                        "quotes and double the quote inside."
-                    )
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """Each line below the header, with its number."""
@@ -153,15 +141,6 @@ class CsvFile:
                 closing.append(number)
                 blank += [number] if len(row) <= 1 < width else []
         return blank + closing
-
-    def _refuse_totals(self, first_column: pd.Series) -> None:
-        """A spreadsheet's closing row of totals would pass for one more observation."""
-        cell, line = first_column.iloc[-1], first_column.index[-1]
-        if str(cell).strip(" :").lower() in TOTALS and (first_column == cell).sum() == 1:
-            raise DataError(
-                f"Line {line} of {self.path} starts with {cell!r}, like a row of totals. "
-                "Remove it. If it is an observation, move it up from the end."
-            )
 
 
 class Body:

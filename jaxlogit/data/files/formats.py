@@ -35,15 +35,6 @@ def read_file(
             yield from read_stata(path, options)
 
 
-def skipped_rows(path: str, options: DataOptions) -> dict[int, dict[str, str]]:
-    """As `CsvFile.skipped_rows`. Other formats have no lines to skip."""
-    if not options.lines_listed:
-        return {}
-    with explained(path, options):
-        text = as_text(path, options, max(options.lines_listed) + sample_size(options))
-        return text.skipped_rows() if text else {}
-
-
 def as_text(path: str, options: DataOptions, n_lines: int | None) -> CsvFile | None:
     """A CSV file or a worksheet, good for so many lines; None for Parquet and Stata."""
     suffix = Path(path).suffix.lower()

@@ -16,6 +16,7 @@ from jaxlogit.options import DataOptions
 SEPARATORS = ",;\t|"
 SAMPLE_ROWS = 30
 FIGURES = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*")
+GROUPED = re.compile(r"0|-?[1-9]\d{0,2}(\.\d{3})*")
 
 
 class Record(NamedTuple):
@@ -35,10 +36,12 @@ class Layout(NamedTuple):
     header: Record  # without one, an empty record just above the rows
     width: int  # of the widest row
     numeric: list[int]  # the columns that hold numbers
+    grouped: dict[int, str]  # those whose points may mark thousands, each with such a cell
+    is_spaced: bool  # whether a space follows each separator, as it otherwise does only in prose
 
     def is_like_a_row(self, line: str) -> bool:
         """Whether a line of text has a row's cells, with numbers where the columns have them."""
-        cells = re.split(f"{re.escape(self.separator)}(?! )", line)  # prose has a space there
+        cells = re.split(re.escape(self.separator) + (" ?" if self.is_spaced else "(?! )"), line)
         figures = [cells[j] for j in self.numeric if j < len(cells)]
         is_wide = len(cells) > max([1, *self.names]) or sum(map(bool, figures)) > 1
         return is_wide and all(map(is_figure, figures))
@@ -74,7 +77,12 @@ def find_layout(file: Iterable[str], path: str, options: DataOptions, separators
         )
     named = {j: name for j, name in enumerate(names) if not UNNAMED.fullmatch(name)}
     refuse_duplicates(list(named.values()), path)
-    return Layout(separator, named, header, max(len(names), len(columns)), numeric)
+    may_group = (separator, options.decimal, options.thousands) == (";", ".", None)
+    grouped = {j: cell for j in numeric if may_group and (cell := grouped_number(columns[j]))}
+    body = "".join(lines[header.end - options.lines_above :])
+    is_spaced = body.count(separator + " ") > 0.9 * body.count(separator)
+    width = max(len(names), len(columns))
+    return Layout(separator, named, header, width, numeric, grouped, is_spaced)
 
 
 def split_records(
@@ -119,6 +127,13 @@ def is_figure(cell: str) -> bool:
 def number_columns(rows: list[list[str]]) -> list[int]:
     columns = enumerate(zip_longest(*rows, fillvalue=""))
     return [j for j, cells in columns if any(cells) and all(map(is_figure, cells))]
+
+
+def grouped_number(cells: Iterable[str]) -> str | None:
+    """A cell such as 1.250, if the others are like it or like 900, and both kinds occur."""
+    numbers = sorted(set(filter(FIGURES.fullmatch, cells)), key=lambda cell: ("." in cell, cell))
+    is_mixed = bool(numbers) and "." not in numbers[0] and "." in numbers[-1]
+    return numbers[-1] if is_mixed and all(map(GROUPED.fullmatch, numbers)) else None
 
 
 def refuse_title(

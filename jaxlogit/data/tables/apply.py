@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit.data.dataset import Design, RowFields
+from jaxlogit.data.design import Design, RowFields
 from jaxlogit.data.files.memory import batch_rows
 from jaxlogit.data.names import respell, tidy_text
 from jaxlogit.data.outcome import Outcome
@@ -30,10 +30,9 @@ def table_designs(
     options: DataOptions,
     keep: Sequence[str],
     drop_unseen: bool,
-    is_skip_given: bool,
 ) -> Iterator[Design]:
     """The designs of a table's batches, with a row for each of its rows."""
-    source = Source(data, options, None if is_skip_given else recipe)
+    source = Source(data, options, recipe)
     roles, n_rows = Roles(options), 0
     keep = [tidy_text(name) for name in keep]
     recipe = recipe or array_recipe(terms, source, [*roles.variables, *keep])

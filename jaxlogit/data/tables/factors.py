@@ -18,12 +18,15 @@ from jaxlogit.data.names import spell
 from jaxlogit.data.recipe import Recipe, refuse_undefined
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.tables.table import Table
-from jaxlogit.data.tables.text_rules import limit_levels
+from jaxlogit.data.tables.text_rules import check_text_levels, limit_levels
 from jaxlogit.errors import DataError
 
 
 def learn_factors(table: Table, recipe: Recipe, survey: Survey) -> None:
     """Each transform takes a pass of its own, as do the levels of an expression in C()."""
+    learn_column_levels(table, recipe, survey)
+    for factor in filter(None, [recipe.response, *recipe.factors.values()]):
+        refuse_alphabetical(factor, survey)
     for name, factor in recipe.factors.items():
         for call in factor.calls:
             if ast.unparse(call) not in recipe.states:
@@ -39,6 +42,23 @@ def learn_factors(table: Table, recipe: Recipe, survey: Survey) -> None:
             refuse_unlisted(factor, levels)
             levels = [levels[j] for j in labels.argsort_by(factor.order, levels)]
         recipe.levels[name] = levels
+
+
+def learn_column_levels(table: Table, recipe: Recipe, survey: Survey) -> None:
+    """The levels that the complete rows have, in each column of categories."""
+    seen: dict[str, set] = {name: set() for name, own in recipe.variables.items() if own == []}
+    size = 0.0
+    for rows in table if seen else ():
+        repeats = rows.roles.get("counts", 1) * rows.roles.get("trials", 1)
+        size += float(np.sum(repeats) if np.ndim(repeats) else len(rows))
+        for name, levels in seen.items():
+            add_levels(name, levels, rows[name])
+    size = sum(table.peers.share(size))
+    for name, levels in seen.items():
+        met = table.peers.union(levels)
+        recipe.variables[name] = [met[j] for j in labels.argsort_by(survey.order(name, met), met)]
+        if met and survey.columns[name].words:
+            check_text_levels(name, met, size)
 
 
 def computed_levels(table: Table, recipe: Recipe, factor: Factor) -> list[Any]:
@@ -71,12 +91,22 @@ def learn_state(table: Table, recipe: Recipe, factor: Factor, call: ast.Call) ->
 
 
 def add_levels(name: str, levels: set, values: Any) -> None:
+    """Add the distinct values, of which none is missing."""
     values = pd.Categorical(values)
-    counts = np.bincount(values.codes.astype(np.intp) + 1, minlength=len(values.categories) + 1)
-    levels.update(values.categories[counts[1:] > 0].tolist())
+    levels.update(values.categories[pd.unique(values.codes)].tolist())
     limit_levels(name, len(levels))
     if levels & {np.inf, -np.inf}:
         raise DataError(f"{name!r} has an infinite value. Correct or remove those rows.")
+
+
+def refuse_alphabetical(factor: Factor, survey: Survey) -> None:
+    for name in factor.compared_by_size():
+        seen = survey.columns[name]
+        if seen.types["str"] and seen.order != sorted(seen.order):
+            raise DataError(
+                f"{factor.name} would compare {name!r} alphabetically, and not in the order "
+                "of its categories. Test each level with ==, and join the tests with |."
+            )
 
 
 def refuse_unlisted(factor: Factor, levels: Sequence[object]) -> None:

@@ -1,30 +1,26 @@
 """The passes that learn a model's input from a table, in their order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlogit.data import labels
-from jaxlogit.data.dataset import Learnt
+from jaxlogit.data.design import Learnt
 from jaxlogit.data.formulas.contrasts import full_rank_blocks
 from jaxlogit.data.names import tidy_text
-from jaxlogit.data.outcome import learn_form, learn_labels
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.recipe import Recipe
-from jaxlogit.data.tables.factors import add_levels, learn_factors
+from jaxlogit.data.tables.classes import learn_outcome
+from jaxlogit.data.tables.factors import learn_factors
 from jaxlogit.data.tables.formula import Formula, parse
 from jaxlogit.data.tables.identifiers import Identifiers
 from jaxlogit.data.tables.notes import notes_of
-from jaxlogit.data.tables.rows import Reader, Roles, Rows
+from jaxlogit.data.tables.rows import Reader, Roles
 from jaxlogit.data.tables.source import Source
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.tables.table import Table
-from jaxlogit.data.tables.target import holds_classes, learn_outcome
-from jaxlogit.data.tables.text_rules import check_text_levels
-from jaxlogit.data.targets import Form, Tally
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
@@ -45,12 +41,7 @@ def learn_table(
     intercept = options.intercept and formula.intercept
     recipe = outline(formula, kinds, intercept)
     table.reader = Reader(options, recipe, roles, kinds)
-    order = max(peers.share(labels.declared_order(target)), key=len)
-    is_declared = bool(order) or holds_classes(recipe.response, survey)
-    form = learn_form(table, is_declared, options, peers)
-    found, size = learn_labels_and_levels(table, recipe, survey, form)
-    outcome = learn_outcome(found, form, recipe.response, survey, order, source.first.lost_orders)
-    check_text(recipe, survey, size)
+    outcome = learn_outcome(table, survey, labels.declared_order(target))
     learn_factors(table, recipe, survey)
     if options.skip:
         recipe.notes = peers.union(notes_of(source.paths, options, recipe.variables))
@@ -115,46 +106,3 @@ def outline(formula: Formula, kinds: Mapping[str, str], intercept: bool) -> Reci
     return Recipe(
         response, factors, variables, blocks, levels, response_text=text, block_owners=owners
     )
-
-
-def learn_labels_and_levels(
-    table: Table, recipe: Recipe, survey: Survey, form: Form
-) -> tuple[Tally, float]:
-    """Learn from the complete rows. Returns their labels and the number of observations."""
-    seen: dict[str, set] = {name: set() for name, own in recipe.variables.items() if own == []}
-    sizes = []
-
-    def noting_levels() -> Iterator[Rows]:
-        for rows in table:
-            yield rows
-            repeats = rows.roles.get("counts", 1) * rows.roles.get("trials", 1)
-            sizes.append(float(np.sum(repeats) if np.ndim(repeats) else len(rows)))
-            for name, levels in seen.items():
-                add_levels(name, levels, rows[name])
-
-    found = learn_labels(noting_levels(), form, survey.options, table.peers)
-    if len(found.labels) == 0 and table.n_rows:
-        filled = sum(batch.frame[list(table.reader.kinds)].count() for batch in table.store)
-        raise DataError(
-            f"There are no rows to fit, as all {table.n_rows:,} are incomplete. Column "
-            f"{pd.Series(filled).idxmin()!r} has the most empty cells: leave it out with a formula."
-        )
-    for name, levels in seen.items():
-        met = table.peers.union(levels)
-        recipe.variables[name] = [met[j] for j in labels.argsort_by(survey.order(name, met), met)]
-    return found, sum(table.peers.share(sum(sizes)))
-
-
-def check_text(recipe: Recipe, survey: Survey, size: float) -> None:
-    """The rules for text that only its whole set of levels can settle."""
-    for name, levels in recipe.variables.items():
-        if levels and survey.columns[name].words:
-            check_text_levels(name, levels, size)
-    for factor in filter(None, [recipe.response, *recipe.factors.values()]):
-        for name in factor.compared_by_size():
-            order = survey.columns[name].order
-            if survey.columns[name].types["str"] and order != sorted(order):
-                raise DataError(
-                    f"{factor.name} would compare {name!r} alphabetically, and not in the order "
-                    "of its categories. Test each level with ==, and join the tests with |."
-                )

@@ -8,15 +8,15 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from jaxlogit.data.files.formats import skipped_rows
-from jaxlogit.data.files.header import is_figure
+from jaxlogit.data.files.formats import as_text, explained
+from jaxlogit.data.files.header import is_figure, sample_size
 from jaxlogit.data.names import respell, spell
 from jaxlogit.options import DataOptions
 
 Variables = Mapping[str, Sequence[object] | None]  # each column's levels, or None for numbers
 
 
-def notes_of(paths: Sequence[str], options: DataOptions, variables: Variables) -> list[int]:
+def notes_of(paths: Sequence[str], options: DataOptions, variables: Variables) -> set[int]:
     """Return the checksums of the skipped lines that the model could not take for rows."""
 
     def is_usable(cell: str, levels: Sequence[object] | None) -> bool:
@@ -26,7 +26,7 @@ def notes_of(paths: Sequence[str], options: DataOptions, variables: Variables) -
 
     lines = (cells for path in paths for _, cells in _skipped(path, options, variables))
     notes = (cells for cells in lines if not all(map(is_usable, cells, variables.values())))
-    return sorted(set(map(_checksum, notes)))
+    return set(map(_checksum, notes))
 
 
 def skipping_notes(
@@ -45,7 +45,14 @@ def _listed(options: DataOptions) -> Sequence[int]:
 def _skipped(
     path: str, options: DataOptions, variables: Variables
 ) -> Iterator[tuple[int, list[str]]]:
-    for line, row in skipped_rows(path, replace(options, skip=_listed(options))).items():
+    """Yield each skipped line that could be a row, with its cells in the model's columns."""
+    if not (listed := _listed(options)):
+        return
+    options = replace(options, skip=listed)
+    with explained(path, options):
+        text = as_text(path, options, max(listed) + sample_size(options))
+        rows = text.skipped_rows() if text else {}
+    for line, row in rows.items():
         cells = dict(zip(respell(list(row), variables), row.values(), strict=True))
         yield line, [cells.get(name, "") for name in variables]
 

@@ -71,8 +71,6 @@ class Source:
             yield replace(self.table)
         for path in self.paths:
             options = self.options
-            if self.fitted is not None:
-                options = skipping_notes(
-                    path, options, self.fitted.variables, self.fitted.notes or ()
-                )
+            if self.fitted is not None and self.fitted.notes is not None:
+                options = skipping_notes(path, options, self.fitted.variables, self.fitted.notes)
             yield from read_file(path, options, limit, kinds, predicting)

@@ -72,9 +72,8 @@ class Survey:
         if values.dtype == object:
             values = pd.Series(values).dropna().infer_objects()
         if cells.is_numeric(values.dtype):
-            seen.types[{"f": "float", "b": "bool"}.get(values.dtype.kind, "int")] += int(
-                column.count()
-            )
+            kind = {"f": "float", "b": "bool"}.get(values.dtype.kind, "int")
+            seen.types[kind] += int(column.count())
         elif seen.orders or (name in self.declared and not batch.is_csv):
             seen.types["str"] += len(values)
         elif name not in self.labelled and (kind := infer_dtype(values)).startswith(NOT_REAL):

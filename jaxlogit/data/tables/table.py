@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.data.cells import is_numeric
-from jaxlogit.data.dataset import RowFields
+from jaxlogit.data.design import RowFields
 from jaxlogit.data.files.memory import available_memory, batch_rows
 from jaxlogit.data.files.spill import DiskArray, Store
 from jaxlogit.data.frames import Batch

@@ -1,42 +1,37 @@
-"""What a table's target holds: labels, successes or shares, and in which order."""
+"""The classes of a table's target, and their order."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from jaxlogit.data import cells, labels
 from jaxlogit.data.expressions import Factor
-from jaxlogit.data.outcome import Outcome
+from jaxlogit.data.outcome import Outcome, learn_form, learn_labels
 from jaxlogit.data.tables.factors import refuse_unlisted
 from jaxlogit.data.tables.survey import Survey
+from jaxlogit.data.tables.table import Table
 from jaxlogit.data.tables.text_rules import as_category, check_text_levels
-from jaxlogit.data.targets import Form, Tally
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 
-def holds_classes(response: Factor | None, survey: Survey) -> bool:
-    """Whether the formula, or the type of the target's column, rules out shares."""
-    if response is None or response.column is None:
-        return response is not None and response.is_category
-    is_whole = survey.kind(response.column) != "float"
-    return response.is_category or is_whole or bool(survey.columns[response.column].orders)
-
-
-def learn_outcome(
-    found: Tally,
-    form: Form,
-    response: Factor | None,
-    survey: Survey,
-    order: Sequence[object],
-    lost: Mapping[str, bool],
-) -> Outcome:
+def learn_outcome(table: Table, survey: Survey, order: Sequence[object]) -> Outcome:
     """The classes, in the order and with the baseline that the target declares.
 
-    `lost` is as in `Batch.lost_orders`.
+    `order` is that of a target which is given beside the table.
     """
-    options, names = survey.options, labels.as_list(found.labels)
+    options, response = survey.options, table.reader.recipe.response
+    order = max(table.peers.share(order), key=len)
+    form = learn_form(table, bool(order) or holds_classes(response, survey), options, table.peers)
+    found = learn_labels(table, form, options, table.peers)
+    if not (names := labels.as_list(found.labels)) and table.n_rows:
+        filled = sum(batch.frame[list(table.reader.kinds)].count() for batch in table.store)
+        raise DataError(
+            f"There are no rows to fit, as all {table.n_rows:,} are incomplete. Column "
+            f"{pd.Series(filled).idxmin()!r} has the most empty cells: leave it out with a formula."
+        )
     if response is None:
         return Outcome.learn(found, form, options, order)
     if response.column and survey.columns[response.column].words:
@@ -46,7 +41,7 @@ def learn_outcome(
         refuse_unlisted(response, names)
     elif response.column:
         if form == "labels" and len(names) > 1:
-            refuse_unknown_order(response, names, survey, lost)
+            refuse_unknown_order(response, names, survey, table.source.first.lost_orders)
         order = survey.order(response.column, names)
     if response.base is not None and names:
         base = labels.find_label(f"The baseline in {response.name}, ", response.base, names)
@@ -54,6 +49,14 @@ def learn_outcome(
             raise DataError(f"{response.name} names the baseline already. Leave out reference.")
         options = replace(options, reference=names[base])
     return Outcome.learn(found, form, options, order)
+
+
+def holds_classes(response: Factor | None, survey: Survey) -> bool:
+    """Whether the formula, or the type of the target's column, rules out shares."""
+    if response is None or response.column is None:
+        return response is not None and response.is_category
+    is_whole = survey.kind(response.column) != "float"
+    return response.is_category or is_whole or bool(survey.columns[response.column].orders)
 
 
 def check_text_labels(target: str, names: list[str], options: DataOptions) -> None:

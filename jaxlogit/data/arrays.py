@@ -76,6 +76,10 @@ def as_matrix(data: Any) -> Any:
         X = data if is_sparse(data) else as_local(data)
         if X.dtype.kind == "c":
             as_real(np.zeros(0, X.dtype), "X")
+    elif labels.declared_order(data):
+        raise DataError(
+            'The data are one column of categories. Pass it in a table, such as {"x": column}.'
+        )
     else:
         X = to_numpy(data, "X")
         X = as_real(X, "X") if X.ndim else X

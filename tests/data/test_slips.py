@@ -28,6 +28,13 @@ def test_a_series_in_another_order_is_refused_and_one_with_another_index_is_not(
     assert jl.fit(FRAME.set_axis(FRAME.index + 7), LABELS).loglik == fit.loglik
 
 
+def test_a_lone_categorical_of_numbers_is_no_slope():
+    column = pd.Series(np.arange(len(y)) % 3, dtype="category")
+    with pytest.raises(jl.DataError, match="one column of categories"):
+        jl.fit(column, y)
+    assert jl.fit({"x": column}, y).terms == ("x[T.1]", "x[T.2]")
+
+
 def test_dates_of_any_type_are_no_categories_unless_declared():
     days = [datetime.date(2020, 1, 1 + row % 2) for row in range(len(y))]
     for table in (

@@ -110,7 +110,7 @@ def labelled_table(
         table.reader = Reader(options, recipe, roles, kinds)
         table.parse(kinds)
         roles.check_lengths(table.n_rows)
-        for rows in table:
+        for rows in table if recipe.states else ():
             recipe.warn_of_extrapolation(rows)
         return table.encode(outcome.for_held_out(table, has_trials))
 

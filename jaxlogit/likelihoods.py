@@ -108,6 +108,11 @@ def ordinal_cuts(counts: np.ndarray) -> dict[str, np.ndarray]:
     return {"cuts": counts.__array_namespace__().log(below / above)}
 
 
+def choice_row(scores: Array, labels: Array, mask: Array) -> Array:
+    """`conditional_row` for a group with just one positive row: McFadden's (1974) choice model."""
+    return multinomial_row(jnp.where(mask, scores, -jnp.inf), jnp.where(mask, labels, 0).argmax())
+
+
 def conditional_row(scores: Array, labels: Array, mask: Array) -> Array:
     """log P(labels | their sum) for a group of rows: those in `mask`, with labels in {0, 1}.
 

@@ -41,6 +41,22 @@ def multinomial(n, d, classes, seed=0):
     return {"X": X, "y": (z + rng.gumbel(size=z.shape)).argmax(axis=1)}
 
 
+def ordinal(n, d, classes, seed=0):
+    rng = np.random.default_rng(seed)
+    X = columns(rng, n, d)
+    z, shares = scores(rng, X)[:, 0] + rng.logistic(size=n), rng.dirichlet(np.full(classes, 3))
+    return {"X": X, "y": np.digitize(z, np.quantile(z, shares.cumsum()[:-1]))}
+
+
+def matched(sets, size, d, positives=1, seed=0):
+    """Each set's positive rows are those of highest utility, from 1 to `positives` of them."""
+    rng = np.random.default_rng(seed)
+    X = columns(rng, sets * size, d)
+    utility = scores(rng, X).reshape(sets, size) + rng.gumbel(size=(sets, size))
+    y = (-utility).argsort().argsort() <= rng.integers(positives, size=(sets, 1))
+    return {"X": X, "y": 1 * y.ravel(), "groups": np.arange(sets).repeat(size)}
+
+
 def awkward(n, d, seed=0):
     """Sorted by label, with heavy tails and dummies that about 30 rows have."""
     rng = np.random.default_rng(seed)

@@ -19,6 +19,7 @@ from scipy import sparse
 from scipy.special import expit
 
 N_PENALTIES, N_FOLDS = 50, 5
+TIGHT = (*TOLERANCES[2:], 1e-13, 1e-14)
 
 # Each peer reads the arrays once, then answers every tolerance on its input with its seconds.
 GLMNET = """
@@ -143,19 +144,19 @@ def same_scores(**data):
     return lambda scores: abs(scores - best).max() / 1e-4 if len(scores) == len(best) else np.inf
 
 
-def job(title, goal, make, judge, others, peers):
+def job(title, goal, make, judge, others, peers, ours=ours, tolerances=TIGHT):
     """`others` are the peers in another process: (program, script, arguments) by name."""
     found = {name: each for name, each in others.items() if shutil.which(each[0])}
 
     def data():
         for name in others.keys() - found.keys():
-            print(f"  {name}: skipped. {Path(__file__).name} says what it needs.")
+            print(f"  {name}: skipped. docs/benchmarks.md says what it needs.")
         return make()
 
     contenders = {OURS: Contender(ours)}
     for name, (program, script, arguments) in found.items():
         prepare = partial(in_another_process, program, script, arguments)
-        contenders[name] = Contender(prepare, (*TOLERANCES[2:], 1e-13, 1e-14))
+        contenders[name] = Contender(prepare, tolerances)
     return Job(title, goal, data, contenders | peers, judge)
 
 

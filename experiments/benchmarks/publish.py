@@ -6,7 +6,8 @@ from pathlib import Path
 from harness import OURS
 
 DOCS = Path(__file__).parents[2] / "docs"
-ELSEWHERE = ("adelie", "glmnet", "cv.glmnet", "statsmodels script")  # in a process of their own
+# Peers in a process of their own.
+ELSEWHERE = ("adelie", "glmnet", "cv.glmnet", "clm", "polr", "clogit", "statsmodels script")
 HEADER = """| job | jaxlogit | fastest peer | ratio | goal | first call (peer) | memory (peer) |
 |---|---|---|---|---|---|---|"""
 

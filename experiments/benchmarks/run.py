@@ -11,12 +11,14 @@ import autodiff
 import fits
 import formulas
 import inference
+import other_models
 import paths
 import publish
 import simulation
 from harness import measure
 
-JOBS = fits.JOBS | formulas.JOBS | inference.JOBS | simulation.JOBS | paths.JOBS | autodiff.JOBS
+JOBS = fits.JOBS | other_models.JOBS | formulas.JOBS | inference.JOBS | simulation.JOBS
+JOBS |= paths.JOBS | autodiff.JOBS
 RESULTS = Path(__file__).with_name("results.json")
 
 

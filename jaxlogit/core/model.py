@@ -119,6 +119,8 @@ BUILT_IN = {
     "ordinal": Likelihood(likelihoods.ordinal_row, "ordered", likelihoods.ordinal_cuts),
     "conditional": Likelihood(likelihoods.conditional_row, "group"),
 }
+# Far quicker than "conditional", and equal to it where each group has one positive row.
+CHOICE = Likelihood(likelihoods.choice_row, "group")
 
 
 def is_built_in(function: object) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxlogit.core.arrays import Array, jnp, namespace
-from jaxlogit.core.model import BUILT_IN, Likelihood, Outcome, Values
+from jaxlogit.core.model import BUILT_IN, CHOICE, Likelihood, Outcome, Values
 from jaxlogit.core.tracing import Traced, jit
 
 PADDING = -1  # the label of a row that only fills up its group
@@ -60,7 +60,7 @@ class RowModel:
         signature = Signature(
             likelihood.outcome, n_classes, shapes, tuple(hyper), shares, group_sizes
         )
-        if likelihood in BUILT_IN.values():
+        if likelihood in (*BUILT_IN.values(), CHOICE):
             return _built_in(
                 likelihood, signature, np.dtype(dtype), jax.config.read("jax_enable_x64")
             )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from jaxlogit.core.model import BUILT_IN, Likelihood, RowFunction, Values
+from jaxlogit.core.model import BUILT_IN, CHOICE, Likelihood, RowFunction, Values
 from jaxlogit.core.row_model import RowModel
 from jaxlogit.engine.probe import Properties, probe
 
@@ -36,7 +36,8 @@ class Family:
             likelihood = BUILT_IN["zero_one"]
         _check_outcome(likelihood, n_classes, has_trials)
         start = params(likelihood)
-        model = RowModel.of(likelihood, n_classes, start, shares=has_trials)
+        traced = CHOICE if likelihood is BUILT_IN["conditional"] else likelihood  # see `for_groups`
+        model = RowModel.of(traced, n_classes, start, shares=has_trials)
         if likelihood in BUILT_IN.values():  # known, so that predicting need not compile the row
             is_logistic = likelihood not in (BUILT_IN["probit"], BUILT_IN["cloglog"])
             kind = likelihood.outcome == "ordered", model.is_grouped
@@ -50,9 +51,12 @@ class Family:
         model = self.model.with_hyper(changes)
         return replace(self, model=model, properties=probe(model, self.start, self.likelihood.name))
 
-    def for_groups(self, sizes: tuple[int, ...]) -> "Family":
+    def for_groups(self, sizes: tuple[int, ...], most_positives: int) -> "Family":
         """Return this family traced for groups of these padded sizes."""
         model = self.model
+        if self.likelihood is BUILT_IN["conditional"]:
+            likelihood = CHOICE if most_positives == 1 else self.likelihood
+            return replace(self, model=RowModel.of(likelihood, 2, {}, group_sizes=sizes))
         if {*sizes} <= {*model.signature.group_sizes}:
             return self
         traced = RowModel.of(self.likelihood, 2, model.named_params(self.start), group_sizes=sizes)
@@ -90,9 +94,8 @@ class Family:
         if self.properties.has_cuts:
             return RowModel.of(BUILT_IN["ordinal"], model.n_classes, {"cuts": self.start})
         if model.is_grouped:
-            return RowModel.of(
-                BUILT_IN["conditional"], 2, {}, group_sizes=model.signature.group_sizes
-            )
+            likelihood = CHOICE if self.properties.needs_one_positive else BUILT_IN["conditional"]
+            return RowModel.of(likelihood, 2, {}, group_sizes=model.signature.group_sizes)
         name = "zero_one" if model.is_binary else "multinomial"
         return RowModel.of(BUILT_IN[name], model.n_classes, {}, shares=shares)
 

@@ -81,7 +81,8 @@ class Problem:
         if dataset.grouping is None and (family.model.is_grouped or dataset.groups is not None):
             dataset = in_groups(dataset, family)
             assert dataset.grouping is not None
-            family = family.for_groups(padded_sizes(dataset.grouping.sizes))
+            positives = np.add.reduceat(dataset.y, dataset.grouping.starts, dtype=int)
+            family = family.for_groups(padded_sizes(dataset.grouping.sizes), positives.max())
             source = _source(
                 dataset, partial(_row_values, dataset, _mean_sampling_weight(dataset, peers))
             )

@@ -70,7 +70,7 @@ class NewGroups:
                 f"likelihood of your own is {_MOST_FOR_OWN:,}."
             )
         padded = padded_sizes(self.sizes)
-        model, logs = family.for_groups(padded).model, np.empty(len(scores))
+        model, logs = family.for_groups(padded, 1).model, np.empty(len(scores))
         assert isinstance(model, GroupModel)
         starts, sizes = self.starts.repeat(self.sizes), self.sizes.repeat(self.sizes)
         for index, size in enumerate(padded):

@@ -121,6 +121,11 @@ class OrderedDataOptions(DataOptions):
     is_ordered = True
 
 
+def takes_order(likelihood: object) -> bool:
+    """Whether this value of the `likelihood` keyword is a model of ordered classes."""
+    return likelihood == "ordinal" or getattr(likelihood, "outcome", None) == "ordered"
+
+
 @dataclass(frozen=True)
 class ModelOptions:
     """The objective. Without a likelihood, the labels choose between binary and multinomial."""
@@ -213,8 +218,7 @@ def split_keywords(keywords: Mapping[str, Any], *groups: Any) -> tuple[Any, ...]
             valid = [field for group in groups for field in group.__dataclass_fields__]
             hints = (hint for names, hint in INSTEAD.items() if name in names.split())
             raise ValueError(f"Unknown keyword {name!r}. {next(hints, suggest(name, valid))}")
-    likelihood = keywords.get("likelihood")
-    if likelihood == "ordinal" or getattr(likelihood, "outcome", None) == "ordered":
+    if takes_order(keywords.get("likelihood")):
         groups = tuple(OrderedDataOptions if each is DataOptions else each for each in groups)
     return tuple(
         group(**{name: keywords[name] for name in keywords if name in group.__dataclass_fields__})

@@ -22,9 +22,10 @@ class DataCase:
     settings: Settings  # from the grid
     section: Data
     generator: Generator | None  # a researcher's own, with its settings bound
+    is_ordered: bool  # whether the models take the target as ordered classes
 
     @classmethod
-    def of(cls, config: Config, settings: Settings, code: OwnCode) -> "DataCase":
+    def of(cls, config: Config, settings: Settings, code: OwnCode, is_ordered: bool) -> "DataCase":
         reference = settings.get("generator", config.data.generator)
         generator = code.get(str(reference), "data.generator") if is_reference(reference) else None
         named = setting_names(generator) if generator else []
@@ -34,16 +35,16 @@ class DataCase:
         if data.file is not None:
             data = data.model_copy(update={"file": config.paths[data.file]})
         if generator is None:
-            return cls(settings, data, None)
+            return cls(settings, data, None, is_ordered)
         check_settings(generator, data.settings)
         keywords = {
             key: code.get(value, f"data.{key}") if _is_object(value) else value
             for key, value in data.settings.items()
         }
-        return cls(settings, data, partial(generator, **keywords))
+        return cls(settings, data, partial(generator, **keywords), is_ordered)
 
     def sample(self, seed: int) -> Sample:
-        return make_sample(self.section, seed, self.generator)
+        return make_sample(self.section, seed, self.generator, self.is_ordered)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from jaxlogit.data.dataset import Dataset
 from jaxlogit.data.load import load
 from jaxlogit.engine.estimate import Estimate, Status
+from jaxlogit.engine.folds import mean_losses
 from jaxlogit.engine.predict import probabilities, scores_of
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.replicates import fit_replicates
@@ -74,6 +76,9 @@ def on_held_out(runs: list[FinishedRun]) -> list[dict[str, float]]:
     calibrations: dict[int, Problem] = {}
     for index, run in enumerate(runs):
         family, test = run.optimum.problem.family, run.optimum.sample.test
+        if test is not None and family.model.is_grouped:
+            found[index] = {"log_loss": _loss_of_groups(run, test.dataset)}
+            continue
         if test is None or not family.properties.has_probabilities:
             continue
         rows, weights = test.dataset, row_weights(test.dataset)
@@ -104,6 +109,16 @@ def coefficient_columns(run: FinishedRun) -> dict[str, np.ndarray]:
         **dict(zip(INTERVAL_COLUMNS, _intervals(run), strict=True)),
         "truth": run.optimum.truth,
     }
+
+
+def _loss_of_groups(run: FinishedRun, rows: Dataset) -> float:
+    """Return the held-out loss for each row, as cross-validation scores it."""
+    try:
+        problem = Problem.of(rows, ModelOptions(), like=run.optimum.problem)
+    except DataError:  # such as that no group has both outcomes
+        return np.nan
+    theta = np.append(run.fit.theta, run.fit.params)
+    return mean_losses(problem, row_weights(problem.dataset), theta[None]).item()
 
 
 def _slope(estimate: Estimate | DataError) -> float:

@@ -11,7 +11,7 @@ from jaxlogit.core.row_derivatives import HESSIAN
 from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import DataError, suggest
-from jaxlogit.inference.layout import INTERCEPT, outcome_labels
+from jaxlogit.inference.layout import INTERCEPT, outcome_labels, param_names
 from jaxlogit.models.members import MemberFit
 from jaxlogit.options import ModelOptions
 from jaxlogit.runner.samples import Sample
@@ -42,7 +42,7 @@ class Problems:
 
 def coefficient_names(problem: Problem) -> tuple[list[object], list[str]]:
     """Return the class and the term of each entry of theta."""
-    encoding, params = problem.dataset.encoding, problem.family.model.param_names
+    encoding, params = problem.dataset.encoding, param_names(problem)
     classes = outcome_labels(encoding) if problem.layout.n_scores > 1 else [encoding.positive]
     terms = [INTERCEPT, *encoding.terms]
     return [k for k in classes for _ in terms] + [None] * len(params), [

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jaxlogit.errors import suggest
 from jaxlogit.models.sweep import MOST_MEMBERS, combinations
+from jaxlogit.options import takes_order
 from jaxlogit.runner.cases import DataCase, ModelCase, Settings, data_keys, model_keys
 from jaxlogit.runner.names import check_names, known_names
 from jaxlogit.runner.own_code import OwnCode, parameters
@@ -103,8 +104,9 @@ def make_plan(config: Config, code: OwnCode) -> RunPlan:
             _refuse_unused(key, valid, solvers)
     _check_count(len(data_choices) * len(model_choices))
 
-    data = [DataCase.of(config, settings, code) for settings in data_choices]
     models = [ModelCase.of(config, *choice, code) for choice in model_choices]
+    is_ordered = all(takes_order(each.options.likelihood) for each in models)
+    data = [DataCase.of(config, settings, code, is_ordered) for settings in data_choices]
     _check_pairs(models, solvers)
     _check_analyses(config, data, len(models))
     names = known_names(config, any(each.section.holdout for each in data))

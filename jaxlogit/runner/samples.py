@@ -10,9 +10,10 @@ import pandas as pd
 
 from jaxlogit.data.checks import ROW_COLUMNS
 from jaxlogit.data.dataset import Dataset
+from jaxlogit.data.labels import factorize, missing_labels
 from jaxlogit.data.load import load, load_held_out
 from jaxlogit.errors import DataError
-from jaxlogit.options import DataOptions
+from jaxlogit.options import DataOptions, OrderedDataOptions
 from jaxlogit.runner.generators import Generator, Truth, drawn, gaussian, rescaled, true_values
 from jaxlogit.runner.schema import Data, Gaussian
 
@@ -27,8 +28,9 @@ class Part:
     dataset: Dataset
 
     @classmethod
-    def of(cls, data: Any, target: Any, keywords: dict[str, Any]) -> "Part":
-        with load(data, target, DataOptions(**keywords), stream=False) as dataset:
+    def of(cls, data: Any, target: Any, keywords: dict[str, Any], is_ordered: bool) -> "Part":
+        options = (OrderedDataOptions if is_ordered else DataOptions)(**keywords)
+        with load(data, target, options, stream=False) as dataset:
             return cls(data, target, keywords, dataset)
 
     @property
@@ -41,7 +43,9 @@ class Part:
             return y if encoding.has_shares else np.round(y * dataset.trials)
         labels = encoding.classes[y.astype(int)]
         is_sorted = list(encoding.classes) == sorted(encoding.classes)
-        return labels if is_sorted else pd.Categorical(labels, encoding.classes)
+        if is_sorted and dataset.order is None:
+            return labels
+        return pd.Categorical(labels, encoding.classes, ordered=dataset.order == "ranked")
 
     @property
     def rows(self) -> Any:
@@ -83,6 +87,8 @@ class Sample:
         for name in ("X", "y", *ROW_COLUMNS):
             if (values := getattr(self.whole, name)) is not None:
                 digest.update(np.ascontiguousarray(values, np.float64).data)
+        if self.whole.groups is not None:
+            digest.update(_group_codes(self.whole).data)
         return hashlib.sha256(digest.digest()).hexdigest()
 
     def sizes(self) -> dict[str, int]:
@@ -95,36 +101,42 @@ class Sample:
         }
 
 
-def make_sample(data: Data, seed: int, generator: Generator | None = None) -> Sample:
+def make_sample(
+    data: Data, seed: int, generator: Generator | None = None, is_ordered: bool = False
+) -> Sample:
     """Read or draw the data. `seed` matters only to a simulation."""
     own_seed = seed if data.is_simulation else data.seed or 0
     truth, keywords = None, data.keywords(DataOptions)
     if data.generator:
         draw = generator or partial(gaussian, Gaussian(**data.settings))
         X, y, given = drawn(draw, own_seed, data.target)
-        whole = Part.of(X, y, keywords)
+        whole = Part.of(X, y, keywords, is_ordered)
         truth = true_values(given, whole.dataset.encoding.terms)
         if truth is not None and generator is None and whole.dataset.encoding.positive == 0:
             truth = {term: -value for term, value in truth.items()}
     else:
-        whole = Part.of(data.file or _named(data.name), data.target or "target", keywords)
+        whole = Part.of(
+            data.file or _named(data.name), data.target or "target", keywords, is_ordered
+        )
     train, test, rows = whole, None, np.arange(len(whole.dataset.y))
     if data.holdout:
         rows, others = _split(whole.dataset, data.holdout, own_seed)
-        train = Part.of(*_take(whole, rows), keywords)
+        train = Part.of(*_take(whole, rows), keywords, is_ordered)
         held_out = _take(whole, others)
         try:
-            test = Part(*held_out, {}, load_held_out(train.dataset.encoding, *held_out))
+            labelled = load_held_out(train.dataset.encoding, *held_out)
         except DataError as error:
             raise DataError(f"Among the held-out rows: {error} Or change data.seed.") from error
+        groups = data.groups and whole.dataset.groups[others]
+        test = Part(*held_out, {}, replace(labelled, groups=groups))
     if data.scale:
         centre, spread = _moments(train.dataset)
         train, test = _scaled(train, centre, spread), test and _scaled(test, centre, spread)
         encoding = train.dataset.encoding
         kept = {"intercept": encoding.intercept, "class_weight": data.class_weight}
         role = "reference" if encoding.positive is None else "positive"
-        kept[role] = getattr(encoding, role)
-        train = Part.of(train.data, train.target, train.keywords | kept)
+        kept[role] = None if is_ordered and role == "reference" else getattr(encoding, role)
+        train = Part.of(train.data, train.target, train.keywords | kept, is_ordered)
         truth = truth and rescaled(truth, encoding.terms, centre, spread)
     return Sample(seed, train, test, truth, whole.dataset, rows)
 
@@ -142,15 +154,26 @@ def _named(name: Any) -> pd.DataFrame:
 
 
 def _split(dataset: Dataset, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each class gives the same share of its rows, and keeps at least one for training."""
+    """Each class gives the same share of its rows, and keeps one for training. Groups go whole."""
     y = dataset.y if dataset.trials is None else np.zeros(len(dataset.y))
+    codes, units = np.arange(len(y)), "rows"
+    if dataset.groups is not None:
+        codes, units = _group_codes(dataset), "groups"
+        y = np.zeros(codes.max() + 1)
     rng, held = np.random.default_rng([seed, 1]), np.zeros(len(y), bool)
     for label in np.unique(y):
         rows = rng.permutation(np.flatnonzero(y == label))
         held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
     if not held.any():
-        raise DataError(f"holdout = {share} of {len(y)} rows holds out none. Raise it.")
-    return np.flatnonzero(~held), np.flatnonzero(held)
+        raise DataError(f"holdout = {share} of {len(y)} {units} holds out none. Raise it.")
+    return np.flatnonzero(~held[codes]), np.flatnonzero(held[codes])
+
+
+def _group_codes(dataset: Dataset) -> np.ndarray:
+    """Return each row's group as a number, or -1 where its label is missing."""
+    codes, is_known = np.full(len(dataset.y), -1), ~missing_labels(dataset.groups)
+    codes[is_known] = factorize(dataset.groups[is_known])[1]
+    return codes
 
 
 def _take(part: Part, rows: np.ndarray) -> tuple[Any, Any]:
@@ -172,7 +195,7 @@ def _scaled(part: Part, centre: np.ndarray, spread: np.ndarray) -> Part:
     """The terms become plain columns."""
     dataset, encoding = part.dataset.without_class_weight(), part.dataset.encoding
     X = (dataset.X - centre) / spread
-    columns = {k: getattr(dataset, k) for k in ROW_COLUMNS if getattr(dataset, k) is not None}
+    columns = {k: x for k in (*ROW_COLUMNS, "groups") if (x := getattr(dataset, k)) is not None}
     if dataset.soft:
         del columns["trials"]
     data = X if dataset.table is None else pd.DataFrame(X, columns=list(encoding.terms))

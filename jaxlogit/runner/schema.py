@@ -69,7 +69,7 @@ def _section_of(options: Any, without: str = "", **kinds: Any) -> Any:
 _Reading: Any = _section_of(
     DataOptions,
     without="distributed",
-    **dict.fromkeys(("counts", "weights", "offset"), str | None),
+    **dict.fromkeys(("counts", "weights", "offset", "groups"), str | None),
     **dict.fromkeys(("positive", "reference"), Scalar | None),
     trials=str | int | None,
     class_weight=Literal["balanced"] | dict[str | int, float] | None,
@@ -138,7 +138,7 @@ class Data(_Reading):
             raise ValueError(f"{next(iter(self.settings))} is for a generator.")
         if self.generator == "gaussian":
             checked(Gaussian, self.settings, place=None)
-            for key in ("target", "counts", "weights", "trials", "offset"):
+            for key in ("target", "counts", "weights", "trials", "offset", "groups"):
                 if getattr(self, key) is not None:
                     raise ValueError(f'{key} is not for the generator "gaussian".')
         elif self.generator is not None:

@@ -20,6 +20,8 @@ import jaxlogit as jl
 from jaxlogit.cli import main
 from jaxlogit.engine import tuning
 from jaxlogit.engine.grouping import padded_sizes
+from jaxlogit.runner.samples import make_sample
+from jaxlogit.runner.schema import Data
 
 # Secondary infertility (Trichopoulos and others, 1976), as in R's `infert`. Each word is a matched
 # set, its case first, with each woman's numbers of spontaneous and of induced abortions.
@@ -119,24 +121,25 @@ def test_a_table_of_thousands_gives_fishers_conditional_odds_ratio():
 
 
 def test_the_group_function_is_exact_for_every_count_and_in_the_tails():
-    rng = np.random.default_rng(0)
-    for size, scale in itertools.product([2, 7, 90], [0, 1, 30]):
-        X, y = rng.normal(size=(size + 1, size + 1, 1)), np.tri(size + 1, k=-1)
+    rng, both = np.random.default_rng(0), jax.jit(jax.value_and_grad(jl.likelihoods.conditional))
+    for size, scale in itertools.product([7, 90], [0, 1, 30]):
+        counts = np.linspace(0, size, 8).astype(int)
+        X, y = rng.normal(size=(8, size + 1, 1)), np.arange(size + 1) < counts[:, None]
         mask, w = np.arange(size + 1) < size, np.array([scale], float)
-        logs = np.full((size + 1, size + 1), -np.inf)
+        logs = np.full((8, size + 1), -np.inf)
         logs[:, 0] = 0
         for z in scale * X[:, :size, 0].T:
             logs[:, 1:] = np.logaddexp(logs[:, 1:], z[:, None] + logs[:, :-1])
         with jax.enable_x64():
-            value, slope = jax.jit(jax.value_and_grad(jl.likelihoods.conditional))(w, X, y, mask)
+            value, slope = both(w, X, y, mask)
             closed = jax.jit(jl.closed_form.conditional_gradient)(w, X, y, mask)
-        assert_allclose(value, scale * (X[..., 0] * y).sum() - logs.trace(), 1e-13, 1e-12)
-        assert_allclose(slope, closed, 1e-11, 1e-25)
+        want = scale * (X[..., 0] * y).sum() - logs[np.arange(8), counts].sum()
+        assert_allclose(value, want, 1e-13, 1e-12)
+        assert_allclose(slope, closed, 1e-11)
     with jax.enable_x64():
-        row = jax.grad(jl.likelihoods.conditional_row)
-        assert_allclose(
-            row(np.array([40.0, 0]), np.eye(2)[0], np.ones(2, bool))[0], np.exp(-40), 1e-6
-        )
+        for row in (jl.likelihoods.conditional_row, jl.likelihoods.choice_row):
+            slopes = jax.jit(jax.grad(row))(np.array([40.0, 0]), np.eye(2)[0], np.ones(2, bool))
+            assert_allclose(slopes[0], np.exp(-40), 1e-6)
 
 
 def test_one_large_group_does_not_pad_the_others():
@@ -315,9 +318,10 @@ def test_a_group_function_with_a_parameter():
         return jax.vmap(lambda x, y: with_lapses(x @ theta[:2], y, y > -1, theta[2]))(X, y)
 
     with jax.enable_x64():
+        parts = each, jax.jacfwd(each), jax.hessian(lambda theta: each(theta).sum())
         theta = np.append(fit.coef, fit.params["lapse"])
-        values, slopes = np.asarray(each(theta)), np.asarray(jax.jacfwd(each)(theta))
-        bread = np.linalg.inv(-jax.hessian(lambda theta: each(theta).sum())(theta))
+        values, slopes, hessian = (np.asarray(jax.jit(part)(theta)) for part in parts)
+    bread = np.linalg.inv(-hessian)
     assert_allclose(slopes.sum(0), 0, atol=1e-7)
     assert_allclose(errors(fit), bread.diagonal() ** 0.5)
     assert_allclose(errors(fit, cov="hc0"), np.linalg.norm(slopes @ bread, axis=0))
@@ -350,6 +354,19 @@ def test_the_command_line_fits_saves_and_predicts(tmp_path, capsys):
     for kept in (jl.load(model), pickle.loads(pickle.dumps(fit))):
         assert_allclose(kept.predict_proba(INFERT), fit.predict_proba(INFERT))
         assert kept.summary().stats == pytest.approx(fit.summary().stats)
+
+
+def test_a_config_holds_out_whole_groups(tmp_path):
+    INFERT.sample(frac=1, random_state=0).to_csv(tmp_path / "infert.csv", index=False)
+    data = {"file": str(tmp_path / "infert.csv"), "target": FORMULA, "groups": "stratum"}
+    data |= {"holdout": 0.3, "scale": True}
+    run = jl.run({"data": data, "model": {"likelihood": "conditional"}}, out=tmp_path / "run")
+    sample = make_sample(Data(**data), 0)
+    held = INFERT[INFERT.stratum.isin(sample.test.dataset.groups.astype(int))]
+    assert (held.stratum.nunique(), len(held)) == (25, len(sample.y_test))
+    fit = matched(INFERT.drop(held.index))
+    loss = -np.log(fit.predict_proba(held)[held.case == 1, 1]).sum() / len(held)
+    assert_allclose([run.runs.log_loss[0], run.analyses[0].fit.loglik], [loss, fit.loglik])
 
 
 @pytest.mark.parametrize(

@@ -298,6 +298,16 @@ def test_a_cumulative_link_of_ones_own_is_diagnosed_alike():
     assert_allclose(fit.predict_proba(np.zeros((1, 4)))[0, 0], lowest)
 
 
+def test_a_config_keeps_the_order_and_names_the_cuts(tmp_path):
+    frame = HOUSING.assign(Sat=HOUSING.Sat.cat.codes / 2, shift=np.arange(72) / 72)
+    frame.to_csv(tmp_path / "housing.csv", index=False)
+    data = {"file": str(tmp_path / "housing.csv"), "target": "Sat ~ Infl + Type + Cont"}
+    data |= {"counts": "Freq", "offset": "shift", "scale": True}
+    run = jl.run({"data": data, "model": {"likelihood": "ordinal"}}, out=tmp_path / "run")
+    assert run.coefficients.term.tolist()[-2:] == ["0|0.5", "0.5|1"]
+    assert_allclose(run.analyses[0].fit.loglik, housing(offset=frame["shift"]).loglik)
+
+
 def test_the_command_line_fits_saves_and_predicts(tmp_path, capsys):
     data, model, fit = tmp_path / "housing.csv", tmp_path / "model.json", housing()
     HOUSING.to_csv(data, index=False)

@@ -157,7 +157,8 @@ class GroupSource(Source):
 
     def whole(self) -> Rows:
         raise ValueError(
-            "Groups cannot be fitted in a compiled loop. Use fit, or path for many penalties."
+            "A sweep and a config's [solvers] run in a compiled loop, which "
+            "cannot take groups. Use a default fit, or a path for many penalties."
         )
 
     def differences(self, coefficients: np.ndarray, with_offset: bool) -> Source:

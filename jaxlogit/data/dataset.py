@@ -75,6 +75,7 @@ class Grouping(NamedTuple):
     rows: np.ndarray  # their indices there
     starts: np.ndarray  # each group's first row
     n_left_out: int  # groups
+    references: np.ndarray | None = None  # the row of each group that was subtracted from it
 
     @property
     def sizes(self) -> np.ndarray:

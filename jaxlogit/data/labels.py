@@ -46,15 +46,15 @@ def missing_labels(y: np.ndarray) -> np.ndarray:
     return np.array([is_missing(label) for label in y], bool) if y.dtype == object else y != y
 
 
-def factorize(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def factorize(y: np.ndarray, name: str = "The target") -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct labels and each row's index among them."""
     if hasattr(y, "categories"):
-        return factorize_categorical(y)
+        return factorize_categorical(y, name)
     kind = y.dtype.kind
     if kind in "cV":
-        as_real(y, "The target")
+        as_real(y, name)
     if kind == "O":
-        return factorize_objects(y)
+        return factorize_objects(y, name)
     if len(y) == 0:
         return y, np.zeros(0, np.int8)
     is_first = y == y[0]
@@ -69,37 +69,37 @@ def factorize(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         labels = np.flatnonzero(is_used).astype(y.dtype)
         return labels, (is_used.cumsum() - 1).astype(code_dtype(len(labels)))[y]
     if kind in "fmM" and not (finite := np.isfinite(y)).all():
-        refuse_cell("The target", row := finite.argmin(), y[row] if kind == "f" else np.nan)
+        refuse_cell(name, row := finite.argmin(), y[row] if kind == "f" else np.nan)
     labels = np.unique(y)
     return labels, np.searchsorted(labels, y).astype(code_dtype(len(labels)))
 
 
-def factorize_categorical(y: "pd.Categorical") -> tuple[np.ndarray, np.ndarray]:
+def factorize_categorical(y: "pd.Categorical", name: str) -> tuple[np.ndarray, np.ndarray]:
     """By way of its integer codes, which is quicker than hashing each row's text."""
     used, codes = factorize(y.codes)
     try:
-        labels, order = factorize(y.categories.to_numpy()[used])
+        labels, order = factorize(y.categories.to_numpy()[used], name)
     except RowError as error:
         raise RowError(error.fault, (codes == error.row).argmax(), error.remedy) from None
     return labels, order[codes]
 
 
-def factorize_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def factorize_objects(y: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     try:
         distinct = set(y)
         if any(is_missing(label) for label in distinct):
-            refuse_cell("The target", missing_labels(y).argmax())
+            refuse_cell(name, missing_labels(y).argmax())
         ordered = sorted(distinct)
     except TypeError as error:
         kinds = " and ".join(sorted({type(label).__name__ for label in y}))
         raise DataError(
-            f"The target's labels ({kinds}) cannot be sorted. Make them all numbers or all text."
+            f"{name} has labels ({kinds}) that cannot be sorted. Make them all numbers or all text."
         ) from error
     index = {label: code for code, label in enumerate(ordered)}
     codes = np.fromiter(map(index.__getitem__, y), code_dtype(len(ordered)), len(y))
     if all(isinstance(label, int | float | np.number | np.bool_) for label in ordered):
         numbers = np.array(ordered)
-        return (numbers, codes) if numbers.dtype == object else factorize(numbers[codes])
+        return (numbers, codes) if numbers.dtype == object else factorize(numbers[codes], name)
     return np.fromiter(ordered, object, len(ordered)), codes
 
 

@@ -4,11 +4,13 @@ from typing import NoReturn
 
 import numpy as np
 
+from jaxlogit.core.rows import typical_deviation
 from jaxlogit.data.checks import is_sparse, refuse_non_finite
 from jaxlogit.data.dataset import Dataset, Grouping, row_column
 from jaxlogit.data.labels import factorize, missing_labels
 from jaxlogit.engine import tuning
 from jaxlogit.engine.family import Family
+from jaxlogit.engine.sources.groups import highest_rows
 from jaxlogit.errors import DataError
 
 MOST_IN_A_GROUP = 2**16  # rows; a gradient holds about 3 kB for each
@@ -22,7 +24,7 @@ def in_groups(dataset: Dataset, family: Family) -> Dataset:
     """Return the rows group by group, the smallest first, with each counted row repeated.
 
     A conditional likelihood learns nothing from a group with one outcome, which is left out. It
-    sees only differences within a group, so each row becomes its difference from a positive one.
+    sees only differences within a group, so each row becomes its difference from one of them.
     """
     _check(dataset, family)
     labels, is_conditional = dataset.groups, family.properties.is_conditional
@@ -30,7 +32,7 @@ def in_groups(dataset: Dataset, family: Family) -> Dataset:
     copies = is_known * (1 if dataset.counts is None else dataset.counts)
     copies = copies if dataset.weights is None else copies * (dataset.weights > 0)
     rows = np.flatnonzero(copies)
-    names, codes = factorize(labels[rows])
+    names, codes = factorize(labels[rows], "groups")
     sizes, positives = (np.bincount(codes, x[rows]) for x in (copies, copies * dataset.y))
     is_used = (positives > 0) & (positives < sizes) if is_conditional else sizes > 0
     _check_sizes(dataset, family, names[is_used], sizes[is_used], positives[is_used])
@@ -52,9 +54,10 @@ def in_groups(dataset: Dataset, family: Family) -> Dataset:
     if not np.isfinite(X.sum()):
         refuse_non_finite(dataset.X, dataset.encoding.terms)
     if is_conditional:
-        first = np.minimum.reduceat(np.where(y > 0, np.arange(len(y)), len(y)), starts)
-        _subtract(X, X[first], sizes)
-        offset = None if offset is None else offset - offset[first].repeat(sizes)
+        references = _smallest_rows(X, starts)
+        grouping = grouping._replace(references=references)
+        _subtract(X, X[references], sizes)
+        offset = None if offset is None else offset - offset[references].repeat(sizes)
     n_dropped = dataset.n_dropped + int((~is_known).sum())
     return Dataset(
         X, y, dataset.encoding, None, weights, None, offset, n_dropped=n_dropped, grouping=grouping
@@ -83,6 +86,12 @@ def require_constant(grouping: Grouping, values: np.ndarray, name: str, remedy: 
     if (differs := values != values[grouping.starts].repeat(grouping.sizes)).any():
         (label,) = grouping.given.groups[grouping.rows[[differs.argmax()]]].tolist()
         raise DataError(f"The values of {name} differ within the group {label!r}. {remedy}")
+
+
+def _smallest_rows(X: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return each group's row nearest to zero. Subtracting an outlier would blur the others."""
+    typical = typical_deviation(X[:: len(X) // 64 + 1])
+    return highest_rows(-(abs(X) @ (1 / np.where(typical > 0, typical, 1))), starts)
 
 
 def _subtract(X: np.ndarray, references: np.ndarray, sizes: np.ndarray) -> None:

@@ -28,7 +28,7 @@ class NewGroups:
         rows = (
             np.arange(self.n_rows) if design.complete is None else np.flatnonzero(design.complete)
         )
-        codes = factorize(design.groups[rows])[1]
+        codes = factorize(design.groups[rows], "groups")[1]
         self.rows, self.sizes = rows[np.argsort(codes, kind="stable")], np.bincount(codes)
         self.starts = self.sizes.cumsum() - self.sizes
 

@@ -94,6 +94,8 @@ def _is_nested(small: Estimate, large: Estimate) -> bool:
     sizes = np.sqrt(np.where(used, squares / squares[0], np.inf))
     coefficients = np.random.default_rng(0).uniform(1, 2, len(used)) / sizes
     target = np.concatenate(small.source.collect(lambda block: scores(block, coefficients)))
+    if (grouping := large.problem.dataset.grouping) and grouping.references is not None:
+        target -= target[grouping.references].repeat(grouping.sizes)
 
     def normal_equations(block: DesignBlock, span: slice) -> tuple[np.ndarray, np.ndarray]:
         gap = target[span] - scores(block, np.zeros(len(kept)))

@@ -172,7 +172,7 @@ def _split(dataset: Dataset, share: float, seed: int) -> tuple[np.ndarray, np.nd
 def _group_codes(dataset: Dataset) -> np.ndarray:
     """Return each row's group as a number, or -1 where its label is missing."""
     codes, is_known = np.full(len(dataset.y), -1), ~missing_labels(dataset.groups)
-    codes[is_known] = factorize(dataset.groups[is_known])[1]
+    codes[is_known] = factorize(dataset.groups[is_known], "groups")[1]
     return codes
 
 

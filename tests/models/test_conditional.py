@@ -188,6 +188,17 @@ def test_every_route_and_storage_reaches_the_optimum(monkeypatch):
     assert_allclose(errors(in_blocks, cluster=G // 2), errors(want, cluster=G // 2))
 
 
+@pytest.mark.parametrize("size", [1e6, 1e12, 1e20])
+def test_an_outlier_that_is_sure_of_its_outcome_leaves_the_fit_of_the_other_rows(size):
+    one_positive = np.eye(5, dtype=int)[(X[:, 0] + 3 * Y).reshape(-1, 5).argmax(1)].ravel()
+    for y, label in itertools.product([Y, one_positive], [0, 1]):
+        row = np.flatnonzero(IS_MIXED & (y == label))[0]
+        far, rest = X.copy(), np.arange(600) != row
+        far[row, 0] = size * (2 * label - 1)
+        fit, want = conditional(far, y, G), conditional(X[rest], y[rest], G[rest])
+        assert_allclose([fit.coef, errors(fit)], [want.coef, errors(want)], 1e-6)
+
+
 def test_more_columns_than_rows_in_a_group_give_the_same_errors():
     wide = np.c_[X, np.random.default_rng(1).normal(size=(600, 9))]
     fit = conditional(wide, Y, G)
@@ -375,6 +386,7 @@ def test_a_config_holds_out_whole_groups(tmp_path):
         (lambda: jl.fit(X, Y, likelihood="conditional"), "needs groups="),
         (lambda: jl.fit(X, Y, groups=G), 'groups needs likelihood="conditional"'),
         (lambda: conditional(X, Y, np.arange(600)), "No group has both outcomes"),
+        (lambda: conditional(X, Y, [*G[1:], "a"]), "groups has labels"),
         (lambda: conditional(X, G % 3, G), "is for two classes"),
         (lambda: conditional(X, Y, G, weights=Y + 1), "weights differ within the group"),
         (lambda: conditional(X, Y, G, counts=np.full(600, 1e9)), "the limit is 65,536"),

@@ -82,6 +82,11 @@ class Family:
         )
 
     @property
+    def takes_firth(self) -> bool:
+        """Whether it is the binary logistic model, to which Firth's method applies."""
+        return self.properties.is_logistic and self.model.is_binary
+
+    @property
     def is_softmax(self) -> bool:
         """Whether it is the binary or the multinomial logistic model."""
         return self.properties.is_logistic and not (

@@ -156,7 +156,7 @@ def check_firth(problem: Problem, options: SolverOptions) -> None:
             f"firth=True is for two classes, but the target has {family.model.n_classes}. "
             "For finite estimates use a penalty, such as penalty=1e-3."
         )
-    if not (family.properties.is_logistic and family.model.is_binary):
+    if not family.takes_firth:
         raise ValueError("firth=True is for the logistic likelihood only. Leave out likelihood.")
     check_firth_options(problem.options)
     is_known = options.solver in ("auto", "newton", "lbfgs")

@@ -57,7 +57,7 @@ def bootstrap(
         notes.append(
             f"Of {replicates:,} replicates, {n_separated:,} were separated or collinear and "
             f"{n_failed:,} did not converge. They are left out, so the errors and intervals "
-            "understate the uncertainty. For finite replicates, fit with firth=True or a penalty."
+            f"understate the uncertainty. For finite replicates, fit with {_remedy(estimate)}."
         )
         warn(notes[-1])
     if estimate.problem.options.penalty > 0:
@@ -84,10 +84,14 @@ def bootstrap(
     )
 
 
+def _remedy(estimate: Estimate) -> str:
+    return "firth=True or " * estimate.problem.family.takes_firth + "a penalty"
+
+
 def _check(estimate: Estimate) -> None:
     refuse_wide(estimate, "bootstrap")
     if estimate.status != Status.CONVERGED:
-        remedy = "firth=True or a penalty" if estimate.diverging.any() else 'solver="auto"'
+        remedy = _remedy(estimate) if estimate.diverging.any() else 'solver="auto"'
         raise ValueError(
             f"The fit's status is {estimate.status.value!r}, so it has no estimate to bootstrap. "
             f"Fit with {remedy}."

@@ -136,7 +136,7 @@ def _described(value: Any) -> str:
 def warn_unless_converged(result: Fit, is_limit: bool = True) -> None:
     if result.status == Status.SEPARATED:
         family = result.family
-        firth = "firth=True, " * (family.model.is_binary and family.properties.is_logistic)
+        firth = "firth=True, " * family.takes_firth
         cause = (
             "The classes are separated, so" if family.is_classical else 'The status is "separated":'
         )

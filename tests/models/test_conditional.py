@@ -271,6 +271,8 @@ def test_a_separated_term_leaves_the_fit_of_the_other_rows():
         fit = conditional(np.c_[X, is_spared], Y, G)
     rest = conditional(X[~is_spared], Y[~is_spared], G[~is_spared])
     assert fit.summary().table.estimate[3] == -np.inf
+    with pytest.raises(ValueError, match="Fit with a penalty"):
+        fit.bootstrap()
     assert_allclose(fit.coef[:3], rest.coef, 1e-7)
     assert_allclose(errors(fit)[:3], errors(rest), 1e-6)
     shares = fit.predict_proba([[0, 0, 0, 0.01], [0, 0, 0, 0], [0, 0, 0, 0]], groups=[1, 1, 1])

@@ -45,7 +45,8 @@ def group_terms(
         used[:S], used[2 * S :] = inputs[:, some], labels[:, some]
         if tangents is not None:
             used[S : 2 * S] = tangents[:, some]
-        result = program(one, jax.device_put(given, own_device()))
+        with jax.default_device(own_device()):
+            result = program(one, given)
         found[:, some] = np.asarray(result)[:, : count - start]
     return GroupTerms(found[0], found[1 : 1 + S], found[1 + S :])
 

@@ -1,5 +1,6 @@
 """Time spent compiling, kept apart from time spent running."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+
+_thread = threading.local()  # one that has its own watch counts for no other
 
 
 @dataclass
@@ -16,19 +19,21 @@ class Stopwatch:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """JAX reports the spans in which it compiles. They nest, and overlap across threads."""
+        """Time the block. JAX reports the spans in which it compiles, which nest and overlap."""
         spans: list[tuple[float, float]] = []
 
         def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
-            if event.startswith("/jax/core/compile/"):
+            if event.startswith("/jax/core/compile/") and getattr(_thread, "watch", self) is self:
                 spans.append((start_time, end_time))
 
         jax.monitoring.register_event_time_span_listener(listen)
         began = reached = time.time()
+        _thread.watch = self
         try:
             yield
         finally:
             jax.monitoring.unregister_event_time_span_listener(listen)
+            vars(_thread).pop("watch", None)
             compiling = 0.0
             for start, end in sorted(spans):
                 compiling += max(end - max(start, reached), 0)

@@ -2,8 +2,13 @@
 
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
+from jaxlogit.data.dataset import Dataset
 from jaxlogit.engine.firth import check_firth
+from jaxlogit.engine.host import host_settings
 from jaxlogit.errors import DataError, FitWarning
 from jaxlogit.models.stopwatch import Stopwatch
 from jaxlogit.options import SolverOptions
@@ -18,6 +23,7 @@ from jaxlogit.runner.record import Record
 from jaxlogit.runner.result import Experiment
 from jaxlogit.runner.samples import Sample
 from jaxlogit.verification.builtin import verify_closed_forms
+from jaxlogit.verification.verify import Report
 
 
 def check_data(
@@ -49,17 +55,35 @@ def check_data(
             worker.problems.forget_samples()
 
 
+@contextmanager
+def verifying(worker: Worker, plan: RunPlan, record: Record) -> Iterator[None]:
+    """Verify the closed forms, if that is wanted, while the block runs: both mostly compile."""
+    experiment, config, watch = record.experiment, record.experiment.config, Stopwatch()
+    is_wanted = config.verify and not experiment.verification
+    if not (
+        is_wanted and isinstance(sample := worker.sample(plan.data[0], config.seed_list[0]), Sample)
+    ):
+        yield
+        return
+
+    def verified(rows: Dataset) -> dict[str, Report]:
+        with watch.running(), host_settings():
+            return verify_closed_forms(rows.X, rows.y if rows.trials is None else rows.y > 0.5)
+
+    with ThreadPoolExecutor(1) as pool:
+        reports = pool.submit(verified, sample.train.dataset)
+        if any(solver.is_timed for solver in plan.solvers):
+            reports.result()
+        yield
+    experiment.verification = reports.result()
+    record.add_timing({"verification": watch})
+
+
 def examine(worker: Worker, plan: RunPlan, record: Record) -> None:
-    """Add the verification and the analyses that the experiment lacks, on the first seed."""
+    """Add the analyses that the experiment lacks, on the first seed."""
     experiment, config = record.experiment, record.experiment.config
     watches: dict[str, Stopwatch] = defaultdict(Stopwatch)
     seed = config.seed_list[0]
-    is_wanted = config.verify and not experiment.verification
-    if is_wanted and isinstance(sample := worker.sample(plan.data[0], seed), Sample):
-        with watches["verification"].running():
-            rows = sample.train.dataset
-            labels = rows.y if rows.trials is None else rows.y > 0.5
-            experiment.verification = verify_closed_forms(rows.X, labels)
     cases = (PlannedRun(data, model, None, {}, seed) for data in plan.data for model in plan.models)
     for case in cases if config.analyses else ():
         own = [each for each in experiment.analyses if each.settings == case_settings(case)]

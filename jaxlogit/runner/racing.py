@@ -3,13 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlogit.engine.estimate import Status
+from jaxlogit.engine.fit_one import fit_one
 from jaxlogit.errors import DataError
-from jaxlogit.models.members import Measuring, Member, MemberFit, fit_members
+from jaxlogit.models.members import SOLVER_KEYS, Measuring, Member, MemberFit, fit_members
 from jaxlogit.runner.optima import Optimum
 from jaxlogit.runner.plan import PlannedRun
 from jaxlogit.runner.solvers import NamedSolver
@@ -62,6 +64,8 @@ def race(
     solver: NamedSolver, batch: list[Entry], report: Callable[[float], None]
 ) -> list[FinishedRun]:
     """Run a batch. `report` is told how many runs' worth of it is done."""
+    if solver.is_second_order and not (solver.needs_iterates or solver.is_timed):
+        return [_alone(solver, *entry) for entry in batch]
     planned = batch[0][0]
     is_simulation = planned.data.section.is_simulation
     is_many = (
@@ -85,6 +89,14 @@ def race(
         bound = optimum.curvatures[1] if solver.section.per_curvature else math.nan
         runs.append(FinishedRun(planned, optimum, fit, member.get("learning_rate", 0) * bound))
     return runs
+
+
+def _alone(solver: NamedSolver, planned: PlannedRun, optimum: Optimum) -> FinishedRun:
+    """Run it as `fit` would. A few steps of Newton or L-BFGS never repay compiling."""
+    member = _member(solver, planned, optimum)
+    own = {key: member[key] for key in (*SOLVER_KEYS, "init") if key in member}
+    estimate = fit_one(optimum.problem, replace(solver.options, **own))
+    return FinishedRun(planned, optimum, MemberFit.of(estimate, solver.options.solver == "auto"))
 
 
 def _member(solver: NamedSolver, planned: PlannedRun, optimum: Optimum) -> Member:

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,14 +17,16 @@ from jaxlogit.engine import progress
 from jaxlogit.engine.host import host_settings
 from jaxlogit.errors import FitWarning, warn
 from jaxlogit.runner.aggregate import describe, run_keys
+from jaxlogit.runner.batch import Batch
 from jaxlogit.runner.config import ConfigSource, read_config
-from jaxlogit.runner.examine import check_data, examine
+from jaxlogit.runner.examine import check_data, examine, verifying
 from jaxlogit.runner.execute import Worker, grouped
 from jaxlogit.runner.folder import RESULTS, Folder
 from jaxlogit.runner.merging import changes
 from jaxlogit.runner.own_code import OwnCode
 from jaxlogit.runner.plan import PlannedRun, RunPlan, make_plan
 from jaxlogit.runner.record import Record
+from jaxlogit.runner.remote import on_executor
 from jaxlogit.runner.report import write_folder, write_sources
 from jaxlogit.runner.result import TABLES, Experiment
 from jaxlogit.runner.saved import read_folder
@@ -107,18 +110,17 @@ def _complete(
     check_data(worker, plan, experiment, waiting)
     record = Record(experiment, folder, len(waiting))
     worker.report = record.show_progress
+    if executor is None:
+        of_data = grouped(waiting, lambda run: run.data).values()
+        batches: Iterable[Batch] = (b for own in of_data for b in worker.batches(own, first_seed))
+    else:
+        batches = on_executor(executor, plan, waiting, first_seed)
     try:
         write_sources(experiment, folder)
-        if not (experiment.provenance["shard"] or [0])[0]:
+        if is_first := not (experiment.provenance["shard"] or [0])[0]:
             examine(worker, plan, record)
-        if executor is None:
-            for own in grouped(waiting, lambda run: run.data).values():
-                for batch in worker.batches(own, first_seed):
-                    record.add(batch)
-        else:
-            from jaxlogit.runner.remote import on_executor
-
-            for batch in on_executor(executor, plan, waiting, first_seed):
+        with verifying(worker, plan, record) if is_first else nullcontext():
+            for batch in batches:
                 record.add(batch)
         if len(record.rows) == len(plan.runs) and all(row["reason"] for row in record.rows):
             reason, record.rows = record.rows[0]["reason"], record.rows * is_resumed

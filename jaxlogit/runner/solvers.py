@@ -15,6 +15,8 @@ from jaxlogit.runner.own_code import OwnCode, is_plain, parameters
 from jaxlogit.runner.schema import Scalar, Solver, is_reference, unknown_key
 from jaxlogit.solvers.method import Method
 
+_SECOND_ORDER = ("auto", "newton", "lbfgs")
+
 
 @dataclass(frozen=True, eq=False)
 class NamedSolver:
@@ -62,6 +64,10 @@ class NamedSolver:
         return self.section.batch_size is not None or "batch_size" in self.grid
 
     @property
+    def is_second_order(self) -> bool:
+        return self.options.solver in _SECOND_ORDER
+
+    @property
     def is_timed(self) -> bool:
         return "seconds" in self.section.traced
 
@@ -72,7 +78,7 @@ class NamedSolver:
 
 def variable_keys(solver: object) -> list[str]:
     """Return the keys of a grid that a solver takes."""
-    if solver in ("auto", "newton", "lbfgs"):
+    if solver in _SECOND_ORDER:
         return ["max_steps", "tol"]
     return [*SOLVER_KEYS, *solver_arguments(solver)]
 

@@ -1,5 +1,6 @@
 """Checking the closed forms that ship with the package."""
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -27,8 +28,8 @@ def verify_closed_forms(
         name: verify(
             function,
             example_args(name, X, y),
-            gradient=getattr(closed_form, f"{name}_gradient"),
-            hessian=getattr(closed_form, f"{name}_hessian"),
+            gradient=jax.jit(getattr(closed_form, f"{name}_gradient")),
+            hessian=jax.jit(getattr(closed_form, f"{name}_hessian")),
         )
         for name, function in LIKELIHOODS.items()
     }

@@ -33,14 +33,17 @@ def _null_or_inf(value: float) -> str | None:
 
 def strict_json(value: Any, non_finite: Callable[[float], Any] = _null_or_inf) -> Any:
     """Plain values. JSON has no NaN or infinity: by default they become null, "Inf" and "-Inf"."""
+    if type(value) in (bool, int, str) or value is None:  # the commonest, so they come first
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else non_finite(float(value))
     if hasattr(value, "tolist"):
-        value = value.tolist()
-    elif hasattr(value, "to_dict"):  # a DataFrame, without importing pandas
+        plain = value.tolist()
+        return strict_json(plain, non_finite) if type(plain) is not type(value) else str(value)
+    if hasattr(value, "to_dict"):  # a DataFrame, without importing pandas
         value = value.to_dict("records")
     if isinstance(value, Mapping):
         return {str(key): strict_json(each, non_finite) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [strict_json(each, non_finite) for each in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return non_finite(value)
-    return value if isinstance(value, bool | int | float | str | None) else str(value)
+    return value if isinstance(value, int | str) else str(value)

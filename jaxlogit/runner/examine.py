@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import contextmanager
 
 from jaxlogit.data.dataset import Dataset
@@ -56,8 +56,8 @@ def check_data(
 
 
 @contextmanager
-def verifying(worker: Worker, plan: RunPlan, record: Record) -> Iterator[None]:
-    """Verify the closed forms, if that is wanted, while the block runs: both mostly compile."""
+def verifying(worker: Worker, plan: RunPlan, record: Record, thread: Executor) -> Iterator[None]:
+    """Verify the closed forms, if that is wanted, while the block runs."""
     experiment, config, watch = record.experiment, record.experiment.config, Stopwatch()
     is_wanted = config.verify and not experiment.verification
     if not (
@@ -70,11 +70,8 @@ def verifying(worker: Worker, plan: RunPlan, record: Record) -> Iterator[None]:
         with watch.running(), host_settings():
             return verify_closed_forms(rows.X, rows.y if rows.trials is None else rows.y > 0.5)
 
-    with ThreadPoolExecutor(1) as pool:
-        reports = pool.submit(verified, sample.train.dataset)
-        if any(solver.is_timed for solver in plan.solvers):
-            reports.result()
-        yield
+    reports = thread.submit(verified, sample.train.dataset)
+    yield
     experiment.verification = reports.result()
     record.add_timing({"verification": watch})
 

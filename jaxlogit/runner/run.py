@@ -6,8 +6,9 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -119,7 +120,14 @@ def _complete(
         write_sources(experiment, folder)
         if is_first := not (experiment.provenance["shard"] or [0])[0]:
             examine(worker, plan, record)
-        with verifying(worker, plan, record) if is_first else nullcontext():
+        # While the runs compile, another thread can verify, and import what draws the figures.
+        with (
+            ThreadPoolExecutor(1) as thread,
+            verifying(worker, plan, record, thread) if is_first else nullcontext(),
+        ):
+            figures = thread.submit(import_module, "jaxlogit.runner.figures")
+            if any(solver.is_timed for solver in plan.solvers):
+                figures.result()
             for batch in batches:
                 record.add(batch)
         if len(record.rows) == len(plan.runs) and all(row["reason"] for row in record.rows):

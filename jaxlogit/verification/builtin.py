@@ -1,11 +1,11 @@
 """Checking the closed forms that ship with the package."""
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlogit import closed_form, likelihoods
 from jaxlogit.errors import DataError
+from jaxlogit.verification.function import jit_quickly
 from jaxlogit.verification.verify import Report, verify
 
 LIKELIHOODS = {
@@ -28,8 +28,8 @@ def verify_closed_forms(
         name: verify(
             function,
             example_args(name, X, y),
-            gradient=jax.jit(getattr(closed_form, f"{name}_gradient")),
-            hessian=jax.jit(getattr(closed_form, f"{name}_hessian")),
+            gradient=jit_quickly(getattr(closed_form, f"{name}_gradient")),
+            hessian=jit_quickly(getattr(closed_form, f"{name}_hessian")),
         )
         for name, function in LIKELIHOODS.items()
     }

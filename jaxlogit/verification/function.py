@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,12 @@ import numpy as np
 from jaxlogit.core.model import is_built_in
 from jaxlogit.verification.signatures import parameter_names
 
+T = TypeVar("T")
 PyTree: TypeAlias = object  # a number, an array, or nested dicts, lists and tuples of them
 Function: TypeAlias = Callable[..., PyTree]
 
 _HESSIAN_ROWS = 64  # taken at once: memory grows with this times the rows of data
+_SMALL_WORK = 2**22  # coefficients times cells of data: too few to repay much compiling
 _CONVENTIONS = (
     "The built-in likelihoods take (w, X, y) and are sums over rows: zero_one for y in {0, 1}, "
     "plus_minus for y in {-1, 1}, and multinomial for w of shape (K - 1, d), with the last class "
@@ -85,6 +87,10 @@ class FlatFunction:
         """The values of `arguments`, and the arrays that the function closes over."""
         return [each.value for each in self.arguments] + self._captured
 
+    @property
+    def _is_small(self) -> bool:
+        return len(self.given) * sum(each.size for each in self.arrays) <= _SMALL_WORK
+
     def rest(self, changes: Mapping[int, np.ndarray] | None = None) -> list[PyTree]:
         """The arguments after the first, with any leaves replaced. A Python number stays one."""
         leaves = list(self._rest_leaves)
@@ -117,6 +123,8 @@ class FlatFunction:
         if order < 2:
             return self.value_grad_hvp(x, x)[order]
         size = len(x)
+        if self._is_small:
+            return np.stack([self.value_grad_hvp(x, row)[2] for row in np.eye(size)])
         rows = min(size, _HESSIAN_ROWS)
         blocks = (np.eye(rows, size, start) for start in range(0, size, rows))
         return np.concatenate([self._hessian_rows(x, each, self._traced) for each in blocks])[:size]
@@ -194,7 +202,12 @@ class FlatFunction:
         except ValueError:  # a while_loop has forward mode only
             grad = jax.jacfwd(self._call)
         self._captured = list(filter(_is_array, jax.tree.leaves(to_float64(tuple(captured)))))
-        return jax.jit(hvp), jax.jit(rows)
+        return jit_quickly(hvp) if self._is_small else jax.jit(hvp), jax.jit(rows)
+
+
+def jit_quickly(function: Callable[..., T]) -> Callable[..., T]:
+    """As `jax.jit`, without the optimisations that a few calls on small data do not repay."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def to_float64(arg: PyTree) -> PyTree:

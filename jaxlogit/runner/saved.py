@@ -91,7 +91,6 @@ def _table(folder: Path, name: str, texts: dict[str, Callable[[str], object]]) -
         dtype=dict.fromkeys(texts, object),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     ).rename(columns=_text)
     for key in texts.keys() & set(table.columns):
         cells = table[key].fillna("")

@@ -75,7 +75,7 @@ def test_a_run_folder_opens_whole_and_can_be_redrawn(tmp_path):
     results = json.loads((FOLDER / "run/results.json").read_text())
     for loaded in map(jl.load_run, (FOLDER / "run", tmp_path)):
         for name in ("runs", "traces", "coefficients"):
-            saved = pd.read_csv(FOLDER / f"run/{name}.csv", float_precision="round_trip")
+            saved = pd.read_csv(FOLDER / f"run/{name}.csv")
             found = getattr(loaded, name)[saved.columns]
             assert found.to_csv() == saved.to_csv()
         assert [each.claim for each in loaded.claims] == [c["claim"] for c in results["claims"]]

@@ -63,6 +63,11 @@ def refuse_cell(what: str, row: int | np.integer, value: float = np.nan) -> NoRe
     raise RowError(f"{what} is infinite ({value})", row, "Correct or remove that row.")
 
 
+def dense(X: object) -> np.ndarray:
+    """Return a matrix of any storage as a NumPy array."""
+    return np.asarray(X.toarray() if hasattr(X, "toarray") else X)
+
+
 def as_vector(values: Any, name: str, n_rows: int | None) -> np.ndarray:
     """One value per row, as a NumPy array. A masked entry becomes a missing value."""
     if isinstance(values, str):

@@ -130,6 +130,17 @@ class Recipe:
             start += len(products)
         return columns.T
 
+    def coded(self, name: str, reduced: bool, value: np.ndarray) -> np.ndarray:
+        """A factor's columns for its values, each as a row; NaN at a level the fit never saw."""
+        if name not in self.levels:
+            return self._columns(name, reduced, value)
+        codes = find_levels(value, self.levels[name])
+        return np.where(codes < 0, np.nan, self._columns(name, reduced, codes))
+
+    def width(self, name: str, reduced: bool) -> int:
+        """How many columns a factor has."""
+        return len(self._names(name, reduced))
+
     def _evaluate(self, factor: Factor, rows: Any) -> np.ndarray:
         value = factor.evaluate(rows, self.states)
         if factor.name in self.levels:

@@ -1,7 +1,6 @@
 """Probabilities of new rows, in bounded memory and without compiling for each row count."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.core.arrays import Array
-from jaxlogit.core.row_derivatives import GRADIENT, HESSIAN
 from jaxlogit.core.row_model import RowModel
-from jaxlogit.core.tracing import Traced, jit
+from jaxlogit.core.tracing import jit
 from jaxlogit.data.shards import device_blocks, is_on_devices
 from jaxlogit.engine import tuning
 from jaxlogit.engine.family import Family
-from jaxlogit.engine.sources.compiled_row import aligned, row_terms
+from jaxlogit.engine.sources.compiled_row import aligned
 from jaxlogit.engine.threads import in_shares
 from jaxlogit.errors import warn
 from jaxlogit.likelihoods import sigmoid
@@ -109,52 +107,6 @@ def implied_probabilities(model: RowModel, inputs: Array) -> jax.Array:
     unit, total = slopes / size, size.min() / size
     found = jnp.linalg.solve(unit @ unit.T + total @ total.T, total[:, 0]) * total[:, 0]
     return found / found.sum()
-
-
-class Response:
-    """The probabilities that effects are reported on, with their derivatives in a row's inputs.
-
-    They are the positive class's alone if the model is binary, and otherwise every class's.
-    """
-
-    def __init__(self, family: Family) -> None:
-        require_probabilities(family)
-        model = self.model = family.model
-        self.labels = [1] if model.is_binary else list(range(model.n_classes))
-        if not family.properties.is_normalised:
-
-            def log_probability(inputs: Array, label: jax.Array) -> jax.Array:
-                proba = jnp.maximum(implied_probabilities(model, inputs), 0)
-                return jnp.log(proba[label.astype(int)] / proba.sum())
-
-            examples = (
-                jax.ShapeDtypeStruct(shape, np.float64) for shape in [(model.n_inputs,), ()]
-            )
-            self.model = RowModel(
-                Traced.of(log_probability, *examples),
-                replace(model.signature, hyper=(), shares=False),
-                (),
-            )
-
-    def __call__(
-        self, scores: np.ndarray, params: np.ndarray, weight: np.ndarray, order: int
-    ) -> list[np.ndarray]:
-        """Return weight times p (C, n), its gradient (C, S, n), and for `order` 2, more.
-
-        That is its Hessian's rows for the K scores, (C, K, S, n).
-        """
-        K, found, request = len(scores), [], HESSIAN if order == 2 else GRADIENT
-        for label in self.labels:
-            loss, slope, curvature = row_terms(
-                self.model, request, scores, params, np.full(len(weight), label), 1.0 * (weight > 0)
-            )
-            assert loss is not None
-            p = weight * np.exp(-loss)
-            each = [p, -p * slope]
-            if curvature is not None:
-                each.append(p * (slope[:K, None] * slope - curvature[:K]))
-            found.append([np.where(p > 0, part, 0 * p) for part in each])
-        return [np.stack(parts) for parts in zip(*found, strict=True)]
 
 
 def _softmax(model: RowModel, inputs: Array) -> jax.Array:

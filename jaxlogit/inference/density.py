@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxlogit.core.arrays import Array, as_array
 from jaxlogit.core.row_model import GroupModel, RowModel
-from jaxlogit.data.checks import is_sparse
+from jaxlogit.data.checks import dense, is_sparse
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.sources.groups import GroupBlock
 from jaxlogit.engine.sources.source import Matrix
@@ -75,7 +75,7 @@ def _of_entries(
         total += problem.prior.log_density(theta)
     if problem.options.firth:
         # Centring leaves the determinant as it is, and keeps its digits.
-        design = np.insert(problem.source.frame.apply(_dense(X)), 0, 1, axis=1)[:, places]
+        design = np.insert(problem.source.frame.apply(dense(X)), 0, 1, axis=1)[:, places]
         variance = weight * jax.nn.sigmoid(scores[:, 0]) * jax.nn.sigmoid(-scores[:, 0])
         total += jnp.linalg.slogdet(design.T @ (variance[:, None] * design))[1] / 2
     return jnp.asarray(total)
@@ -92,7 +92,3 @@ def _product(X: Matrix, slopes: jax.Array) -> jax.Array:
         return jnp.asarray(X, float) @ slopes
     cells = X.tocoo()  # type: ignore[attr-defined]
     return jax.ops.segment_sum(cells.data[:, None] * slopes[cells.col], cells.row, X.shape[0])
-
-
-def _dense(X: Matrix) -> np.ndarray:
-    return np.asarray(X.toarray() if hasattr(X, "toarray") else X)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlogit.data.checks import dense
 from jaxlogit.engine import tuning
 from jaxlogit.engine.diagnosis.separation import Search
 from jaxlogit.engine.estimate import Estimate
@@ -174,9 +175,7 @@ class DataLimit(NamedTuple):
         classes, p, k = self.limit.space.shape
         scores, step = np.empty_like(fitted), max(tuning.CHUNK_CELLS // max(p, classes * k), 256)
         for rows in (slice(start, start + step) for start in range(0, len(scores), step)):
-            part = X[rows][:, self.columns]
-            dense = np.asarray(part.toarray() if hasattr(part, "toarray") else part, float)
-            design = np.insert(dense - self.centre, 0, 1, axis=1)
+            design = np.insert(dense(X[rows][:, self.columns]) - self.centre, 0, 1, axis=1)
             scores[rows] = self.limit.scores(design, fitted[rows])
         return scores
 

@@ -22,7 +22,7 @@ _WIDTH = 100
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
     heading: tuple[str, ...]
-    columns: Mapping[str, Any]  # "class" if multinomial, "term", and the NUMBERS
+    columns: Mapping[str, Any]  # tuples of labels, such as "term", and then arrays of numbers
     level: float
     notes: tuple[str, ...]  # why any number is NaN, and what else a reader must know
 
@@ -33,6 +33,15 @@ class Table:
 
         order = sorted(self.columns, key=lambda name: name == "class")
         return pd.DataFrame({name: self.columns[name] for name in order})
+
+    @property
+    def labels(self) -> dict[str, tuple[object, ...]]:
+        """The columns that say what each row is."""
+        return {name: x for name, x in self.columns.items() if not isinstance(x, np.ndarray)}
+
+    def _on_screen(self) -> "Table":
+        """What is printed of it."""
+        return self
 
     def _shown(self) -> dict[str, Any]:
         """The columns to print, by title."""
@@ -48,10 +57,13 @@ class Table:
         columns = [
             [title, *(_number(value, title) for value in values)]
             if isinstance(values, np.ndarray)
-            else [title, *("" if value is None else printable(value) for value in values)]
+            else [
+                printable(title),
+                *("" if value is None else printable(spelt(value)) for value in values),
+            ]
             for title, values in self._shown().items()
         ]
-        names = 1 + ("class" in self.columns)
+        names = len(self.labels.keys() & self._shown().keys())
         return columns[: names + 1] + [c for c in columns[names + 1 :] if any(c[1:])], names
 
     def __repr__(self) -> str:
@@ -62,23 +74,25 @@ class Table:
             align = str.ljust if left else str.rjust
             return [align(cell, most - cell_len(cell) + len(cell)) for cell in cells]
 
-        columns, names = self._cells()
+        shown = self._on_screen()
+        columns, names = shown._cells()
         columns = [padded(column, left=j < names) for j, column in enumerate(columns)]
         titles, *body = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
         rule = "-" * cell_len(titles)
         heading, footing = (
             [textwrap.fill(printable(line), _WIDTH, subsequent_indent="  ") for line in lines]
-            for lines in (self.heading, self._footing())
+            for lines in (self.heading, shown._footing())
         )
         return "\n".join([*heading, "", titles, rule, *body, rule, *footing])
 
     def _repr_html_(self) -> str:
         import pandas as pd
 
-        cells = pd.DataFrame({title: cells for title, *cells in self._cells()[0]})
+        shown = self._on_screen()
+        cells = pd.DataFrame({title: cells for title, *cells in shown._cells()[0]})
         heading, footing = (
             "<br>".join(html.escape(printable(line)) for line in lines)
-            for lines in (self.heading, self._footing())
+            for lines in (self.heading, shown._footing())
         )
         # The classes keep a notebook from reading the dollars in a name as mathematics.
         return (
@@ -107,6 +121,11 @@ def critical_value(level: float) -> float:
     if not (isinstance(level, float | np.floating) and 0 < level < 1):
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return -NormalDist().inv_cdf((1 - float(level)) / 2)
+
+
+def spelt(label: object) -> str:
+    """A label as text. A step of a grid has no need of all its digits."""
+    return f"{label:.10g}" if isinstance(label, float) else str(label)
 
 
 def _number(value: float, name: str) -> str:

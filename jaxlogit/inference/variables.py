@@ -1,35 +1,28 @@
-"""What a marginal effect varies, and the design that results."""
+"""What each marginal effect varies: a number by its slope, or a variable between some values."""
 
 import ast
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.expressions import Factor
 from jaxlogit.data.formulas.syntax import column_name
 from jaxlogit.engine import tuning
 from jaxlogit.engine.sources.source import Source
-from jaxlogit.errors import DataError
+from jaxlogit.inference.columns import Columns, is_zero_one
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_STEP = 1e-5  # of the design's central differences, relative to a variable's size
 _LOGIC = (ast.BitAnd, ast.BitOr, ast.Invert)
 _JUMPS = (ast.Compare, ast.FloorDiv, ast.Mod, *_LOGIC)
 
 
 class Variable(NamedTuple):
-    """A column that `encoding` reads, with the values to compare, or else a number's spread."""
+    """A column, or a computed factor that stands in for it, with any values to compare."""
 
     name: str
-    encoding: Encoding
     levels: tuple[object, ...] = ()  # the baseline first
-    spread: float = np.nan  # stays NaN if the design has no derivative in it
     is_category: bool = False
+    has_slope: bool = True  # for a number: the design has a derivative in it
 
     @property
     def labels(self) -> list[str]:
@@ -38,73 +31,65 @@ class Variable(NamedTuple):
             return [self.name]
         return [f"{self.name}={level}" for level in self.levels[1:]]
 
-    @property
-    def stands_alone(self) -> bool:
-        """Whether it shares no term with another variable, so that it shifts all rows alike."""
-        recipe = self.encoding.recipe
-        uses = (
-            {column for factor, _ in block for column in recipe.factors[factor].variables}
-            for block in recipe.blocks
-        )
-        return all(used == {self.name} for used in uses if self.name in used)
 
-    def design(self, table: "pd.DataFrame", values: object) -> np.ndarray:
-        """Return the design with other values in this column, or NaN if it is undefined there."""
-        encoding, copy = self.encoding, table.copy(deep=False)
-        copy[self.name] = values
-        try:
-            offset = np.zeros(len(copy)) if encoding.has_offset else None
-            return encoding.design(copy, offset=offset).X
-        except DataError:
-            return np.full((len(copy), len(encoding.terms)), np.nan)
-
-    def rates(self, table: "pd.DataFrame") -> tuple[np.ndarray, np.ndarray]:
-        """Return the design's derivative, (n, 1, d), and the variable's scale in each row."""
-        x, spread = table[self.name].to_numpy(float), self.spread
-        scale = np.where(x == 0, spread, np.clip(abs(x), 1e-6 * spread, spread))
-        step = np.nan_to_num(np.maximum(_STEP * scale, 4 * np.spacing(abs(x))))
-        high, low = x + step, x - step
-        with np.errstate(all="ignore"):
-            change = self.design(table, high) - self.design(table, low)
-            return (change / (high - low)[:, None])[:, None], scale
-
-
-def variables_of(
-    encoding: Encoding, table: "pd.DataFrame", weight: np.ndarray | None
-) -> list[Variable]:
-    """Return a formula's variables. A number that is only cut into classes gives way to them."""
-    used = slice(None) if weight is None else weight > 0
-    found = (
-        _number(name, encoding, table[name].to_numpy(float)[used])
-        if levels is None
-        else Variable(name, encoding, levels, is_category=True)
-        for name, levels in encoding.variables.items()
-    )
-    return list({variable.name: variable for variable in found}.values())
+def variables_of(columns: Columns, wanted: object) -> list[Variable]:
+    """Return the `wanted` variables, or all. A number that is only cut gives way to its classes."""
+    recipe, known = columns.recipe, columns.dataset.encoding.variables
+    if wanted is None:
+        wanted = list(known)
+    if isinstance(wanted, str):
+        wanted = [wanted]
+    if not isinstance(wanted, Mapping | list | tuple) or not wanted:
+        raise ValueError('variables takes names, or a mapping such as {"age": [30, 50]}.')
+    flags = set(zero_one_columns(columns.source).tolist()) if recipe.is_plain else set()
+    found: dict[str, Variable] = {}
+    for given in wanted:
+        name = given if isinstance(given, str) else repr(given)
+        if name in recipe.factors and name not in known:  # such as C(race), or I(age > 40)
+            name = recipe.factors[name].variables[0]
+        columns.checked(name, "variables")
+        if isinstance(wanted, Mapping) and wanted[given] is not None:
+            values = tuple(columns.values(name, wanted[given], "variables"))
+            if len(values) < 2:
+                raise ValueError(f"variables: {name!r} needs a baseline and a value to compare.")
+            variable = Variable(name, values, is_category=True)
+        elif levels := known[name]:
+            variable = Variable(name, levels, is_category=True)
+        elif recipe.is_plain:
+            variable = Variable(name, (0, 1) * (columns.positions[name] in flags))
+        else:
+            variable = _number(name, columns)
+        found[variable.name] = variable
+    return list(found.values())
 
 
-def _number(name: str, encoding: Encoding, x: np.ndarray) -> Variable:
-    """Return a numeric column with values x, as the formula uses it."""
-    recipe = encoding.recipe
+def _number(name: str, columns: Columns) -> Variable:
+    """Return a numeric column as the formula uses it."""
+    recipe, x = columns.recipe, columns.numbers(name)
     factors = [factor for factor in recipe.factors.values() if name in factor.variables]
+
+    def as_category(label: str, factor: Factor) -> Variable:
+        levels = sorted(recipe.levels[factor.name], key=lambda level: level != factor.base)
+        return Variable(label, tuple(levels), is_category=True)
+
     for factor in factors:
         if factor.is_category and factor.column == name:  # as in C(dose) + dose:age
-            levels = sorted(recipe.levels[factor.name], key=lambda level: level != factor.base)
-            return Variable(name, encoding, tuple(levels), is_category=True)
-    if _is_zero_one(x):
-        return Variable(name, encoding, (0.0, 1.0))
+            return as_category(name, factor)
+    if is_zero_one(x[:32]) and is_zero_one(x):
+        return Variable(name, (0, 1))
     if not any(_has_steps(each) and not _is_hinge(each, recipe.states) for each in factors):
-        return Variable(name, encoding, spread=_spread(x))
+        return Variable(name)
     if all(factor.is_category or _is_condition(factor) for factor in factors):
         if len(factors) == 1:
-            return _as_column(factors[0], encoding)
+            only = factors[0]
+            return as_category(only.name, only) if only.is_category else Variable(only.name, (0, 1))
         if all(factor.variables == [name] for factor in factors):  # as in I(n > 0) + I(n > 5)
             x = np.unique(x)
             classes = np.column_stack([f.evaluate({name: x}, recipe.states) for f in factors])
             least = np.sort(x[np.unique(classes, axis=0, return_index=True)[1]]).tolist()
             starts = tuple(int(each) if each.is_integer() else each for each in least)
-            return Variable(name, encoding, starts, is_category=True)
-    return Variable(name, encoding)
+            return Variable(name, starts, is_category=True)
+    return Variable(name, has_slope=False)
 
 
 def zero_one_columns(source: Source) -> np.ndarray:
@@ -112,7 +97,7 @@ def zero_one_columns(source: Source) -> np.ndarray:
     columns = np.arange(source.n_columns)
     for start, stop in _growing_spans(source):
         X, weight = source.dense(start, stop)[:, columns], source.values(start, stop).weight
-        if not len(columns := columns[_is_zero_one(X if weight is None else X[weight > 0])]):
+        if not len(columns := columns[is_zero_one(X if weight is None else X[weight > 0])]):
             break
     return columns
 
@@ -122,16 +107,6 @@ def _growing_spans(source: Source) -> Iterator[tuple[int, int]]:
     while start < source.n_rows:
         yield start, min(start + size, source.n_rows)
         start, size = start + size, min(16 * size, tuning.BLOCK_CELLS // source.n_columns + 1)
-
-
-def _is_zero_one(values: np.ndarray) -> np.ndarray:
-    return ((values == 0) | (values == 1)).all(axis=0)
-
-
-def _spread(x: np.ndarray) -> float:
-    """Return a typical distance from the middle, which no outlier can inflate."""
-    distances = abs(x - np.median(x))
-    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
 def _has_steps(factor: Factor) -> bool:
@@ -172,15 +147,3 @@ def _is_condition(factor: Factor) -> bool:
     while isinstance(node, ast.Call) and ast.unparse(node.func) == "I":
         node = node.args[0]
     return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), _LOGIC)
-
-
-def _as_column(factor: Factor, encoding: Encoding) -> Variable:
-    """Return a computed factor as a variable, in an encoding that reads it from the table."""
-    name, recipe = factor.name, encoding.recipe
-    column, levels = type(factor)(name), recipe.levels.get(name)
-    column.base = factor.base
-    recipe = replace(
-        recipe, factors=recipe.factors | {name: column}, variables=recipe.variables | {name: levels}
-    )
-    encoding = replace(encoding, recipe=recipe)
-    return Variable(name, encoding, encoding.variables[name] or (0.0, 1.0), np.nan, bool(levels))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxlogit.data.checks import is_sparse
+from jaxlogit.data.checks import dense
 from jaxlogit.engine.host import host_settings
 from jaxlogit.errors import warn
 from jaxlogit.inference import density, estimates, wald
@@ -59,7 +59,7 @@ def design(fit: "Fit", data: object = None) -> "pd.DataFrame":
     else:
         found = replace(fit.encoding, has_offset=False).design(data)
         X, complete, index = found.X, found.complete, pandas_index(data)
-    X = np.array(X.toarray() if is_sparse(X) else X, float)
+    X = dense(X).astype(float)
     if complete is not None:
         X[~complete] = np.nan
     return pd.DataFrame(X, index, list(fit.terms), copy=False)

@@ -28,13 +28,12 @@ from jaxlogit.inference.information import changed
 from jaxlogit.inference.layout import listed, listing, term_names
 from jaxlogit.inference.likelihood_ratio import LRTest, likelihood_ratio
 from jaxlogit.inference.limits import DataLimit
-from jaxlogit.inference.margins import margins
 from jaxlogit.inference.proportional_odds import proportional_odds_test
 from jaxlogit.inference.statistics import log_likelihood
 from jaxlogit.inference.summary import LEVEL, Summary, bare_summary, summarise
 from jaxlogit.inference.table import Table
 from jaxlogit.inference.wald import ChiSquareTest
-from jaxlogit.models import decisions, hypotheses
+from jaxlogit.models import decisions, effects, hypotheses
 from jaxlogit.options import ModelOptions
 from jaxlogit.solvers.loop import Trace
 
@@ -258,6 +257,8 @@ class Fit:
     delta_method = hypotheses.delta_method
     wald_test = hypotheses.wald_test
     anova = hypotheses.anova
+    predictions = effects.predictions
+    margins = effects.margins
 
     def summary(
         self,
@@ -289,13 +290,6 @@ class Fit:
             object.__setattr__(self, "_summary", summary)
         return summary
 
-    def margins(
-        self, cov: str | None = None, level: float = LEVEL, *, cluster: Any = None
-    ) -> Table:
-        """Each variable's average effect on the probability, through every term that uses it."""
-        with self._rows("margins") as estimate:
-            return margins(estimate, cov, level, cluster)
-
     def proportional_odds_test(
         self, cov: str | None = None, *, cluster: Any = None
     ) -> ChiSquareTest:
@@ -314,6 +308,10 @@ class Fit:
         """The estimates and intervals of a summary (the default), margins or a bootstrap."""
         from jaxlogit.plots.coefficients import plot_coefficients
 
+        if isinstance(table, effects.Predictions | effects.Margins):
+            return table.plot()
+        if table is not None and "estimate" not in table.columns:
+            raise ValueError("plot takes a table of estimates, and this one has none.")
         return plot_coefficients(self.summary() if table is None else table, intercept)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -7,18 +7,21 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxlogit.inference.layout import INTERCEPT
-from jaxlogit.inference.table import Table
-from jaxlogit.plots.style import COLOURS, GREY, literal, new_figure
+from jaxlogit.inference.table import Table, spelt
+from jaxlogit.plots.style import COLOURS, GREY, literal, new_figure, ratio_scale
 
 MOST_TERMS = 60
 _LONGEST_LABEL = 50
 
 
-def plot_coefficients(table: Table, intercept: bool = False) -> Figure:
+def plot_coefficients(
+    table: Table, intercept: bool = False, quantity: str = "Estimate", is_ratio: bool = False
+) -> Figure:
     """The intercept is left out unless asked for, as it would set the scale."""
     columns = table.columns
     terms, values = np.array(columns["term"], object), columns["estimate"]
-    classes = np.array(columns.get("class", [None] * len(terms)), object)
+    others = {name: x for name, x in table.labels.items() if name != "term"}
+    classes = np.array([", ".join(spelt(x[j]) for x in others.values()) for j in range(len(terms))])
     shown = np.flatnonzero((terms != INTERCEPT) | intercept | (terms == INTERCEPT).all())
     title, count = table.heading[0], len(set(terms[shown]))
     if count > MOST_TERMS:
@@ -41,17 +44,24 @@ def plot_coefficients(table: Table, intercept: bool = False) -> Figure:
         for place, value in zip(places, values[own], strict=True):
             if not np.isfinite(value):
                 _write_value(axes, place, value, colour)
-    axes.axvline(0, color=GREY, linewidth=1)
+    axes.axvline(float(is_ratio), color=GREY, linewidth=1)
+    if is_ratio:
+        ratio_scale(axes, "x")
     short = [n if len(n) <= _LONGEST_LABEL else n[: _LONGEST_LABEL - 3] + "..." for n in names]
     axes.set_yticks(range(len(names)), list(map(literal, short)))
     axes.set_ylim(len(names) - 0.5, -0.5)
-    has_intervals = bool(np.isfinite(columns["lower"]).any())
-    axes.set_xlabel("Estimate" + has_intervals * f", with its {100 * table.level:g}% interval")
+    axes.set_xlabel(with_interval(quantity, table))
     figure.suptitle("\n".join(map(literal, textwrap.wrap(title, 70))), fontsize=10)
     if len(groups) > 1:
-        labels = list(map(literal, groups))
-        figure.legend(handles, labels, title="class", frameon=False, loc="outside right center")
+        labels, title = list(map(literal, groups)), literal(", ".join(others))
+        figure.legend(handles, labels, title=title, frameon=False, loc="outside right center")
     return figure
+
+
+def with_interval(quantity: str, table: Table) -> str:
+    """Return an axis's label."""
+    has_intervals = bool(np.isfinite(table.columns["lower"]).any())
+    return quantity + has_intervals * f", with its {100 * table.level:g}% interval"
 
 
 def _write_value(axes: Any, place: float, value: float, colour: str) -> None:

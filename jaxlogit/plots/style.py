@@ -1,10 +1,12 @@
 """The look that every figure shares, with no pyplot and no change to matplotlib's settings."""
 
 import io
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from jaxlogit.text import printable
 
@@ -39,6 +41,19 @@ def new_figure(columns: int = 1, rows: int = 1, shared: bool = False) -> tuple[F
         each.grid(color="#EAEAEA")
         each.set_axisbelow(True)
     return figure, axes
+
+
+def ratio_scale(axes: Axes, which: Literal["x", "y"]) -> None:
+    """Make an axis logarithmic, with plain numbers at its ticks."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    if high < 5 * low:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(NullLocator())
 
 
 def literal(text: object) -> str:

@@ -1,0 +1,237 @@
+"""`Fit.predictions` and `Fit.margins`, and the tables that they return."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxlogit.engine.host import host_settings
+from jaxlogit.inference.information import confirmed, refuse_wide
+from jaxlogit.inference.layout import outcome_labels
+from jaxlogit.inference.response import Response, refuse_groups
+from jaxlogit.inference.table import LEVEL, Table, critical_value, spelt
+from jaxlogit.models.hypotheses import pandas_index
+from jaxlogit.options import check_choice
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from jaxlogit.models.result import Fit
+
+At = Mapping[str, object] | Sequence[str] | str | None
+Variables = dict[str, tuple[object, ...]]  # what tells a plot's rows apart
+_AT_LIMIT = "The classes are separated, so a probability of 0 or 1 has no error or interval."
+_MOST_PRINTED, _HEAD = 1000, 20  # rows; and how many of more are shown
+_MOST_PLOTTED = 10_000  # new rows, for their variables to be kept
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions(Table):
+    """Probabilities with their intervals. `statistic` and `p_value` are blank."""
+
+    outcome: str
+    _variables: Variables
+    index: "pd.Index | None" = None  # of the new rows
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each prediction. Those of a DataFrame's rows have its index."""
+        table, index = super().table, self.index
+        if index is None or not len(index):
+            return table
+        return table.set_axis(index[np.arange(len(table)) % len(index)])
+
+    def plot(self) -> "Figure":
+        """A curve with its band over a number, or points with intervals over a category.
+
+        Any other variables, and the classes, each have a line.
+        """
+        from jaxlogit.plots.effects import plot_effects
+
+        return plot_effects(self, self._variables, self.outcome)
+
+    def _shown(self) -> dict[str, object]:
+        shown = super()._shown()
+        if self.labels.keys() - {"term", "class"}:
+            del shown["term"]  # which only repeats the others
+        return shown
+
+    def _on_screen(self) -> Table:
+        if (n := len(self.columns["term"])) <= _MOST_PRINTED:
+            return self
+        head = {name: values[:_HEAD] for name, values in self.columns.items()}
+        note = f"These are the first {_HEAD} of {n:,} rows. The attribute table has them all."
+        return replace(self, columns=head, notes=(note, *self.notes))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Margins(Table):
+    """Average marginal effects, or ratios of mean probabilities."""
+
+    scale: str
+    _variables: Variables  # empty without `at`
+
+    def plot(self) -> "Figure":
+        """The effects with their intervals. With `at`, each has a panel, as in `predictions`."""
+        from jaxlogit.plots.coefficients import plot_coefficients
+        from jaxlogit.plots.effects import plot_effects
+
+        is_ratio = self.scale != "difference"
+        title = self.scale.replace("_", " ").capitalize() if is_ratio else "Effect"
+        if not self._variables:
+            return plot_coefficients(self, True, title, is_ratio)
+        return plot_effects(self, self._variables, title, self.columns["term"], float(is_ratio))
+
+
+def predictions(
+    fit: "Fit",
+    data: object = None,
+    *,
+    at: At = None,
+    by: object = None,
+    cov: str | None = None,
+    cluster: object = None,
+    level: float = LEVEL,
+    offset: object = None,
+) -> Predictions:
+    """Probabilities with errors and intervals: for each new row, or averaged over the old ones.
+
+    Parameters
+    ----------
+    data, offset
+        New rows, as for `predict_proba`. Without them, means over the training rows are given.
+    at
+        A mapping from variables to values, each combination of which is given to every row. A
+        name alone stands for all its levels, or for 50 steps over its range.
+    by
+        A column's name, an array, or a list of those, in whose subgroups the means are taken.
+    cov, cluster, level
+        As in `summary`.
+
+    Examples
+    --------
+    >>> fit.predictions(at={"age": range(20, 60)}, by="sex").plot()
+    """
+    from jaxlogit.inference.predictions import average_predictions
+
+    critical_value(level)
+    refuse_groups(fit.family, "predictions")
+    outcome = "Probability"
+    if fit.family.model.is_binary and not fit.encoding.has_trials:
+        outcome += f" of {fit.encoding.target or 'y'} = {fit.positive}"
+    if data is not None:
+        if at is not None or by is not None:
+            raise ValueError("at and by average over the training rows. Leave out them, or data.")
+        return _of_rows(fit, data, offset, cov, cluster, level, outcome)
+    if offset is not None:
+        raise ValueError("offset is for new rows. The training rows keep their own.")
+    with fit._rows("predictions without data") as estimate:
+        confirmed(estimate)
+        table = average_predictions(estimate, fit._errors_for(cov, cluster), level, at, by)
+    variables = _for_plots(fit, table.labels, at) or {"rows": table.labels["term"]}
+    return Predictions(**vars(table), outcome=outcome, _variables=variables)
+
+
+def margins(
+    fit: "Fit",
+    cov: str | None = None,
+    level: float = LEVEL,
+    *,
+    cluster: object = None,
+    variables: At = None,
+    at: At = None,
+    by: object = None,
+    scale: str = "difference",
+) -> Margins:
+    """Each variable's average effect on the probability, through every term that uses it.
+
+    Parameters
+    ----------
+    cov, level, cluster
+        As in `summary`.
+    variables
+        Their names, by default all. A mapping gives the values to compare, the baseline first.
+    at, by
+        As in `predictions`.
+    scale
+        "difference" for slopes and changes of the mean probability, or its "ratio" or
+        "odds_ratio". A ratio for a number is that of a rise of 1.
+
+    Examples
+    --------
+    >>> fit.margins(variables=["smoke"], by="race", scale="ratio").table
+    """
+    from jaxlogit.inference import margins as effects
+
+    critical_value(level)
+    check_choice("scale", scale, tuple(effects.SCALES))
+    refuse_groups(fit.family, "margins")
+    with fit._rows("margins") as estimate:
+        refuse_wide(estimate, "margins")
+        confirmed(estimate)
+        errors = fit._errors_for(cov, cluster)
+        table = effects.margins(estimate, errors, level, variables, at, by, scale)
+    return Margins(
+        **vars(table), scale=scale, _variables=_for_plots(fit, table.labels, at) if at else {}
+    )
+
+
+def _of_rows(
+    fit: "Fit",
+    data: object,
+    offset: object,
+    cov: str | None,
+    cluster: object,
+    level: float,
+    outcome: str,
+) -> Predictions:
+    from jaxlogit.inference.predictions import row_predictions
+
+    design, errors = fit._design(data, offset, None), fit._errors_for(cov, cluster)
+    scores = fit._with_warning(fit.design_scores(design), design)
+    if design.complete is not None:
+        scores[~design.complete] = np.nan
+    with host_settings():
+        response, is_separated = Response(fit.family, fit._params), bool(fit.separated)
+        numbers = row_predictions(
+            response, errors.covariance, design.X, scores, level, is_separated
+        )
+    n, C = len(scores), len(response.labels)
+    labels = {"class": tuple(k for k in outcome_labels(fit.encoding) for _ in range(n))}
+    columns = (labels if C > 1 else {}) | {"term": tuple(range(n)) * C}
+    varying = {name: values * C for name, values in _varying(fit, data).items()}
+    return Predictions(
+        (*fit._named().summary.about, errors.described("Probabilities of new rows")),
+        columns | numbers,
+        level,
+        (*errors.notes, *[_AT_LIMIT] * is_separated),
+        outcome,
+        (labels if C > 1 else {}) | (varying or {"row": columns["term"]}),
+        pandas_index(data),
+    )
+
+
+def _varying(fit: "Fit", data: object) -> Variables:
+    """Return the one or two variables that differ in a DataFrame's rows, if no more do."""
+    if not hasattr(data, "nunique") or len(data) > _MOST_PLOTTED:  # type: ignore[arg-type]
+        return {}
+    table: pd.DataFrame = data
+    names = [x for x in fit.encoding.variables if x in table and table[x].nunique() > 1]
+    names.sort(key=lambda name: -table[name].nunique())
+    return _for_plots(fit, {name: table[name].tolist() for name in names[: 2 * (len(names) <= 2)]})
+
+
+def _for_plots(fit: "Fit", labels: Mapping[str, Sequence[object]], at: At = None) -> Variables:
+    """Return the labels, with text for those that no curve should run over."""
+    levels, grid = fit.encoding.variables, [at] if isinstance(at, str) else at
+    return {
+        name: tuple(
+            map(spelt, values)
+            if levels.get(name) or (grid and not {name, name[:-1]}.intersection(grid))
+            else values
+        )
+        for name, values in labels.items()
+        if name != "term"
+    }

@@ -6,6 +6,7 @@ from .errors import DataError as DataError
 from .errors import FitWarning as FitWarning
 from .inference.summary import Summary as Summary
 from .models.classifier import LogitClassifier as LogitClassifier
+from .models.comparison import table as table
 from .models.cross_validation import CrossValidation as CrossValidation
 from .models.cross_validation import cross_validate as cross_validate
 from .models.fit import fit as fit

@@ -1,13 +1,15 @@
-"""A table of text as LaTeX or Markdown, in which every character shows as it is written."""
+"""A table of text as LaTeX, Markdown or HTML, in which every character shows as it is written."""
 
+import html
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-import pandas as pd
 from tabulate import tabulate
 
 from jaxlogit.text import printable
+
+Columns = Sequence[Sequence[object]]  # each with its title first
 
 _LATEX = str.maketrans(
     {sign: rf"\{sign}" for sign in "&%$#_{}"}
@@ -20,24 +22,63 @@ _LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "±": r"$\pm$",
+        "\N{MULTIPLICATION SIGN}": r"$\times$",
     }
 )
+# Parentheses act only after a bracket, and escaped ones would open mathematics.
 _MARKDOWN = str.maketrans(
-    {sign: rf"\{sign}" for sign in string.punctuation if sign not in ".,-+%=/"}
+    {sign: rf"\{sign}" for sign in string.punctuation if sign not in ".,-+%=/():;'\"?<"}
+    | {">": "&gt;", "&": "&amp;"}
 )
 
 
-def to_latex(table: pd.DataFrame) -> str:
-    return _rendered(
-        table, lambda text: re.sub("-(?=-)", "-{}", text.translate(_LATEX)), "latex_raw"
+def to_latex(columns: Columns, n_labels: int | None = None, notes: Sequence[str] = ()) -> str:
+    """Return a `tabular`, and the notes. Any columns after `n_labels` align to the right."""
+    lines = [rf"\par {_latex(printable(note))}" for note in notes]
+    return "\n".join([_rendered(columns, n_labels, _latex, "latex_raw"), *lines, ""])
+
+
+def to_markdown(columns: Columns, n_labels: int | None = None, notes: Sequence[str] = ()) -> str:
+    """Return a pipe table, and the notes as paragraphs."""
+    lines = [_markdown(printable(note)) for note in notes]
+    return "\n\n".join([_rendered(columns, n_labels, _markdown, "pipe"), *lines]) + "\n"
+
+
+def to_html(
+    columns: Columns,
+    n_labels: int | None = None,
+    notes: Sequence[str] = (),
+    heading: Sequence[str] = (),
+) -> str:
+    """Return a `div` with the table between its heading and its notes."""
+    above, below = (
+        [f"<p>{'<br>'.join(html.escape(printable(line)) for line in lines)}</p>"] * bool(lines)
+        for lines in (heading, notes)
+    )
+    table = _rendered(columns, n_labels, html.escape, "unsafehtml")
+    # The classes keep a notebook from reading the dollars in a name as mathematics.
+    return "\n".join(
+        ['<div class="tex2jax_ignore mathjax_ignore">', *above, table, *below, "</div>\n"]
     )
 
 
-def to_markdown(table: pd.DataFrame) -> str:
-    return _rendered(table, lambda text: text.translate(_MARKDOWN), "pipe")
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
 
 
-def _rendered(table: pd.DataFrame, escape: Callable[[str], str], style: str) -> str:
-    headers = [str(name).replace("_", " ") for name in table.columns]
-    first, *rows = ([escape(printable(cell)) for cell in row] for row in [headers, *table.values])
-    return tabulate(rows, first, style, disable_numparse=True) + "\n"
+def _markdown(text: str) -> str:
+    """A colon could make a link or an emoji, and a "<" a tag, unless a number follows it."""
+    text = re.sub(r"<(?![\d. ]+$| )", "&lt;", text.translate(_MARKDOWN))
+    return re.sub(r":(?=//|\w+:)", r"\\:", text)
+
+
+def _rendered(
+    columns: Columns, n_labels: int | None, escape: Callable[[str], str], style: str
+) -> str:
+    if not columns:
+        return ""
+    titles, *rows = zip(*([escape(printable(cell)) for cell in x] for x in columns), strict=True)
+    sides = ["left" if n_labels is None or j < n_labels else "right" for j in range(len(titles))]
+    return str(
+        tabulate(rows, titles, style, disable_numparse=True, colalign=sides if rows else None)
+    )

@@ -15,8 +15,9 @@ from jaxlogit.engine import progress, tuning
 from jaxlogit.engine.diagnosis.existence import is_regular
 from jaxlogit.engine.diagnosis.flatness import checked_for_maximum
 from jaxlogit.engine.estimate import Estimate, Status
+from jaxlogit.engine.host import load_scipy_blas
 from jaxlogit.engine.many import Constraint, Members, fit_many, in_chunks
-from jaxlogit.engine.minimise import newton
+from jaxlogit.engine.minimise import minimise_from, newton
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.solvers.lbfgs import LBFGS
 from jaxlogit.solvers.loop import Code, Stopping
@@ -101,6 +102,7 @@ def refit_reweighted(
     inverse: Preconditioner,
     weights: Callable[[np.ndarray], np.ndarray],
     count: int,
+    whole_chunks: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Refit `count` times. `weights(fits)` gives the row weights of a chunk of them.
 
@@ -135,9 +137,27 @@ def refit_reweighted(
             regular[m] = alone.status != Status.SEPARATED
         return runs.target, converged, regular
 
-    # Whole chunks, so that a fit does not depend, even in its last digit, on how many follow.
+    # In whole chunks, a fit does not depend, even in its last digit, on how many follow.
     size = _chunk_size(objective, 3 * found.source.n_rows)
-    return take(in_chunks(work, count + -count % size, size), slice(count))
+    return take(in_chunks(work, count + -count % size * whole_chunks, size), slice(count))
+
+
+def refit_lasso(
+    found: Estimate, weights: Callable[[np.ndarray], np.ndarray], count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `refit_reweighted`, but one fit at a time, since each has its own active set."""
+    problem, objective = found.problem, found.objective
+    may_separate = problem.family.can_separate and objective.penalty.at_risk.any()
+    load_scipy_blas()
+
+    def work(fits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        progress.note(f"{fits[0] / count:.0%}")
+        own = objective.with_rows(objective.rows.reweighted(weights(fits)[0]))
+        run = minimise_from(own, problem.is_concave, _REPLICATE, found.run.point.theta)
+        regular = not may_separate or is_regular(own, run.point)
+        return run.target[None], np.array([run.code == Code.CONVERGED]), np.array([regular])
+
+    return in_chunks(work, count, 1)
 
 
 def _chunk_size(objective: Objective[Source], cells_per_fit: int) -> int:

@@ -55,7 +55,7 @@ class Averages:
             columns,
             subgroups.codes,
         )
-        self.response = Response(estimate.problem.family, layout.params(theta))
+        self.response, self.params = Response(estimate.problem.family), layout.params(theta)
         # Scenarios act on the terms, so the frame's basis is moved to the coefficients.
         self.basis, self.coefficients = source.frame.basis, layout.coefficients(theta).copy()
         if self.basis is not None:
@@ -88,7 +88,7 @@ class Averages:
             if np.ndim(tile.offset):
                 scores += tile.offset
             flags = self._flags(designs, tile, partial(self._check_rows, scores=scores))
-            p, slopes = self.response(scores.reshape(K, -1))
+            p, slopes = self.response(scores.reshape(K, -1), self.params)
             return [p.reshape(self.C, m, -1), *flags], [slopes.reshape(self.C, self.S, m, -1)]
 
         value, *flags, sums = self._means(extension, part, m * self.C * self.S)
@@ -118,7 +118,7 @@ class Averages:
             flags = self._flags(rates, tile, check)
             for own, others in zip(flags, shared, strict=True):
                 own[:3] |= others[:3]
-            _, first, second = self.response(scores, order=2)
+            _, first, second = self.response(scores, self.params, order=2)
             return flags, [first[:, :K], second[..., None, :] * tile.extended.T[used]]
 
         *flags, first, second = self._means(extension, part, self.C * K * self.S * len(used))

@@ -57,6 +57,7 @@ def row_predictions(
     covariance: Covariance | None,
     X: Matrix,
     scores: np.ndarray,
+    params: np.ndarray,
     level: float,
     is_separated: bool,
 ) -> dict[str, np.ndarray]:
@@ -65,13 +66,13 @@ def row_predictions(
     (proba, std_error), limits = np.full((2, C, n), np.nan), np.full((2, n), np.nan)
     size = max(tuning.BLOCK_CELLS // (S * S * max(X.shape[1], C)), 256)
     for rows in (slice(start, start + size) for start in range(0, n, size)):
-        proba[:, rows], slopes = response(own := np.nan_to_num(scores[rows].T))
+        proba[:, rows], slopes = response(own := np.nan_to_num(scores[rows].T), params)
         if covariance is not None:
             spread = covariance.of_inputs(design_of(dense(X[rows]), covariance.frame, np.float64))
             std_error[:, rows] = np.sqrt(np.einsum("csn,nst,ctn->cn", slopes, spread, slopes))
             if S == C == 1:
                 reach = critical_value(level) * np.sqrt(spread[:, 0, 0])
-                ends = [response(own + side * reach)[0][0] for side in (-1, 1)]
+                ends = [response(own + side * reach, params)[0][0] for side in (-1, 1)]
                 limits[:, rows] = np.sort(ends, axis=0)
     proba[:, np.isnan(scores[:, 0])] = np.nan
     is_certain = is_separated & (np.minimum(proba, 1 - proba) < _SATURATED)

@@ -26,10 +26,10 @@ def refuse_groups(family: Family, purpose: str) -> None:
 class Response:
     """The positive class's probability if the model is binary, and otherwise every class's."""
 
-    def __init__(self, family: Family, params: np.ndarray, every_class: bool = False) -> None:
+    def __init__(self, family: Family, every_class: bool = False) -> None:
         require_probabilities(family)
         model = self.model = family.model
-        self.params, self.is_softmax = params, family.is_softmax
+        self.is_softmax = family.is_softmax
         self.labels = [1] if model.is_binary and not every_class else list(range(model.n_classes))
         if not family.properties.is_normalised:
 
@@ -46,7 +46,7 @@ class Response:
                 (),
             )
 
-    def __call__(self, scores: np.ndarray, order: int = 1) -> list[np.ndarray]:
+    def __call__(self, scores: np.ndarray, params: np.ndarray, order: int = 1) -> list[np.ndarray]:
         """Return for scores (K, n) the probabilities (C, n), and their gradients (C, S, n).
 
         For `order` 2, their Hessians' rows for the K scores follow, as (C, K, S, n).
@@ -57,7 +57,7 @@ class Response:
         (K, n), found, request = scores.shape, [], HESSIAN if order == 2 else GRADIENT
         for label in self.labels:
             loss, slope, curvature = row_terms(
-                self.model, request, scores, self.params, np.full(n, label), np.ones(n)
+                self.model, request, scores, params, np.full(n, label), np.ones(n)
             )
             assert loss is not None
             p = np.exp(-loss)

@@ -1,6 +1,5 @@
 """A table of estimates with its heading and notes: as a DataFrame, as text and as HTML."""
 
-import html
 import math
 import textwrap
 from collections.abc import Mapping
@@ -39,6 +38,10 @@ class Table:
         """The columns that say what each row is."""
         return {name: x for name, x in self.columns.items() if not isinstance(x, np.ndarray)}
 
+    def _is_ratio(self, title: str) -> bool:
+        """Whether 1 means no effect in this column."""
+        return title == "odds_ratio" or ("odds_ratio" in self.columns and title[:5] in NUMBERS)
+
     def _on_screen(self) -> "Table":
         """What is printed of it."""
         return self
@@ -55,7 +58,7 @@ class Table:
     def _cells(self) -> tuple[list[list[str]], int]:
         """Columns of text with their titles, less those wholly withheld; and how many are names."""
         columns = [
-            [title, *(_number(value, title) for value in values)]
+            [title, *(_number(value, title, self._is_ratio(title)) for value in values)]
             if isinstance(values, np.ndarray)
             else [
                 printable(title),
@@ -83,22 +86,28 @@ class Table:
             [textwrap.fill(printable(line), _WIDTH, subsequent_indent="  ") for line in lines]
             for lines in (self.heading, shown._footing())
         )
-        return "\n".join([*heading, "", titles, rule, *body, rule, *footing])
+        return "\n".join([*heading, *[""] * bool(heading), titles, rule, *body, rule, *footing])
+
+    def to_latex(self) -> str:
+        """The table as a LaTeX `tabular`, and its notes. Names are escaped, and need no package."""
+        from jaxlogit import markup
+
+        return markup.to_latex(*self._cells(), self._footing())
+
+    def to_markdown(self) -> str:
+        """The table in Markdown, and its notes."""
+        from jaxlogit import markup
+
+        return markup.to_markdown(*self._cells(), self._footing())
+
+    def to_html(self) -> str:
+        """The table in HTML, with its heading and notes."""
+        from jaxlogit import markup
+
+        return markup.to_html(*self._cells(), self._footing(), self.heading)
 
     def _repr_html_(self) -> str:
-        import pandas as pd
-
-        shown = self._on_screen()
-        cells = pd.DataFrame({title: cells for title, *cells in shown._cells()[0]})
-        heading, footing = (
-            "<br>".join(html.escape(printable(line)) for line in lines)
-            for lines in (self.heading, shown._footing())
-        )
-        # The classes keep a notebook from reading the dollars in a name as mathematics.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>'
-            f"{cells.to_html(index=False, border=0)}<p>{footing}</p></div>"
-        )
+        return self._on_screen().to_html()
 
 
 def wald(estimate: np.ndarray, std_error: np.ndarray, level: float) -> dict[str, np.ndarray]:
@@ -128,7 +137,7 @@ def spelt(label: object) -> str:
     return f"{label:.10g}" if isinstance(label, float) else str(label)
 
 
-def _number(value: float, name: str) -> str:
+def _number(value: float, name: str, is_ratio: bool) -> str:
     """Empty for NaN."""
     if math.isnan(value):
         return ""
@@ -140,6 +149,8 @@ def _number(value: float, name: str) -> str:
         return f"{value:d}"
     if name == "statistic":
         return f"{value:.2f}"
+    if 1e-12 < abs(value - 1) < 1e-3 and is_ratio:  # which must not pass for no effect
+        return f"{value:.{1 - math.floor(math.log10(abs(value - 1)))}f}"
     if 1e-4 <= abs(value) < 0.01:
         return f"{value:.6f}"
     return f"{value:.4f}" if 0.01 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"

@@ -73,6 +73,9 @@ class Margins(Table):
     scale: str
     _variables: Variables  # empty without `at`
 
+    def _is_ratio(self, title: str) -> bool:
+        return self.scale != "difference" and title.startswith(("estimate", "lower", "upper"))
+
     def plot(self) -> "Figure":
         """The effects with their intervals. With `at`, each has a panel, as in `predictions`."""
         from jaxlogit.plots.coefficients import plot_coefficients
@@ -194,9 +197,9 @@ def _of_rows(
     if design.complete is not None:
         scores[~design.complete] = np.nan
     with host_settings():
-        response, is_separated = Response(fit.family, fit._params), bool(fit.separated)
+        response, is_separated = Response(fit.family), bool(fit.separated)
         numbers = row_predictions(
-            response, errors.covariance, design.X, scores, level, is_separated
+            response, errors.covariance, design.X, scores, fit._params, level, is_separated
         )
     n, C = len(scores), len(response.labels)
     labels = {"class": tuple(k for k in outcome_labels(fit.encoding) for _ in range(n))}

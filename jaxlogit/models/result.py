@@ -33,7 +33,7 @@ from jaxlogit.inference.statistics import log_likelihood
 from jaxlogit.inference.summary import LEVEL, Summary, bare_summary, summarise
 from jaxlogit.inference.table import Table
 from jaxlogit.inference.wald import ChiSquareTest
-from jaxlogit.models import decisions, effects, hypotheses
+from jaxlogit.models import assessment, decisions, effects, hypotheses
 from jaxlogit.options import ModelOptions
 from jaxlogit.solvers.loop import Trace
 
@@ -259,6 +259,8 @@ class Fit:
     anova = hypotheses.anova
     predictions = effects.predictions
     margins = effects.margins
+    diagnostics = assessment.diagnostics
+    validate = assessment.validate
 
     def summary(
         self,

@@ -74,7 +74,7 @@ def plot_effects(
     for axes in figure.axes[len(titles) :]:
         axes.remove()
     for axes in figure.axes[::width]:
-        axes.set_ylabel(literal(with_interval(quantity, table)))
+        axes.set_ylabel(literal(with_interval(quantity, table)).replace(", with", ",\nwith"))
     if others:
         figure.legend(
             handles.values(),

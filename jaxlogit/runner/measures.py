@@ -5,17 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxlogit.data.dataset import Dataset
-from jaxlogit.data.load import load
-from jaxlogit.engine.estimate import Estimate, Status
+from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.folds import mean_losses
 from jaxlogit.engine.predict import probabilities, scores_of
 from jaxlogit.engine.problem import Problem
-from jaxlogit.engine.replicates import fit_replicates
 from jaxlogit.errors import DataError
 from jaxlogit.inference import metrics
+from jaxlogit.inference.calibration import Predicted, calibration_slopes
 from jaxlogit.inference.intervals import INTERVAL_COLUMNS
 from jaxlogit.models.result import Fit
-from jaxlogit.options import DataOptions, ModelOptions
+from jaxlogit.options import ModelOptions
 from jaxlogit.runner.names import HELD_OUT
 from jaxlogit.runner.optima import coefficient_names
 from jaxlogit.runner.plan import Instruments
@@ -68,12 +67,9 @@ def of_own_metrics(run: FinishedRun, instruments: Instruments) -> dict[str, floa
 
 
 def on_held_out(runs: list[FinishedRun]) -> list[dict[str, float]]:
-    """Return each run's metrics on its held-out rows.
-
-    The calibration slope is that of a logistic regression on the predicted log odds (Cox, 1958).
-    """
+    """Return each run's metrics on its held-out rows."""
     found: list[dict[str, float]] = [{} for _ in runs]
-    calibrations: dict[int, Problem] = {}
+    samples: dict[int, Predicted] = {}
     for index, run in enumerate(runs):
         family, test = run.optimum.problem.family, run.optimum.sample.test
         if test is not None and family.model.is_grouped:
@@ -86,17 +82,10 @@ def on_held_out(runs: list[FinishedRun]) -> list[dict[str, float]]:
             continue
         proba = probabilities(family, scores, run.fit.params)
         found[index] = {name: getattr(metrics, name)(proba, rows.y, weights) for name in HELD_OUT}
-        log_odds = np.diff(np.log(proba))
-        is_defined = np.isfinite(log_odds).all() and np.ptp(rows.y[weights > 0]) > 0
-        if proba.shape[1] == 2 and is_defined and not run.fit.is_limit:
-            with load(log_odds, rows.y, DataOptions(weights=weights)) as dataset:
-                like = next(
-                    (p for p in calibrations.values() if p.dataset.soft == dataset.soft), None
-                )
-                calibrations[index] = Problem.of(dataset, ModelOptions(), like=like)
-    fits = fit_replicates(list(calibrations.values()))
-    for index, estimate in zip(calibrations, fits, strict=True):
-        found[index]["calibration_slope"] = _slope(estimate)
+        if proba.shape[1] == 2 and not run.fit.is_limit:
+            samples[index] = proba, rows.y, weights
+    for index, slope in zip(samples, calibration_slopes(list(samples.values())), strict=True):
+        found[index]["calibration_slope"] = slope
     return found
 
 
@@ -119,12 +108,6 @@ def _loss_of_groups(run: FinishedRun, rows: Dataset) -> float:
         return np.nan
     theta = np.append(run.fit.theta, run.fit.params)
     return mean_losses(problem, row_weights(problem.dataset), theta[None]).item()
-
-
-def _slope(estimate: Estimate | DataError) -> float:
-    if isinstance(estimate, DataError) or estimate.aliased.any():
-        return np.nan
-    return float(estimate.theta[1]) if estimate.status == Status.CONVERGED else np.nan
 
 
 def _intervals(run: FinishedRun) -> np.ndarray:

@@ -61,11 +61,18 @@ class Experiment:
 
     def to_latex(self) -> str:
         """Return the overview as a LaTeX `tabular`, which needs no package."""
-        return markup.to_latex(self.overview())
+        return markup.to_latex(self._overview_columns())
 
     def to_markdown(self) -> str:
         """Return the overview as a Markdown table."""
-        return markup.to_markdown(self.overview())
+        return markup.to_markdown(self._overview_columns())
+
+    def to_html(self) -> str:
+        """Return the overview as an HTML table."""
+        return markup.to_html(self._overview_columns())
+
+    def _overview_columns(self) -> markup.Columns:
+        return [[str(name).replace("_", " "), *cells] for name, cells in self.overview().items()]
 
     def fill(self, rows: list[Row], tables: dict[str, list[pd.DataFrame]]) -> None:
         """Take these results, and number them in the config's order, whatever order they came in.

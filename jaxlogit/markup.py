@@ -28,7 +28,7 @@ _LATEX = str.maketrans(
 # Parentheses act only after a bracket, and escaped ones would open mathematics.
 _MARKDOWN = str.maketrans(
     {sign: rf"\{sign}" for sign in string.punctuation if sign not in ".,-+%=/():;'\"?<"}
-    | {">": "&gt;", "&": "&amp;"}
+    | {">": "&gt;"}
 )
 
 

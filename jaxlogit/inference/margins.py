@@ -1,5 +1,6 @@
 """Average marginal effects: mean slopes, and contrasts of mean predictions."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +100,9 @@ def margins(
     withheld, notes = withholding(tuple(terms) * averages.C, obstacles, "The effect of")
     value[withheld] = std_error[withheld] = np.nan
     notes += [AT_LIMIT] * bool(estimate.diverging.any() and not withheld.all())
+    if isinstance(variables, Mapping):
+        firsts = (f"{x.name} = {x.levels[0]}" for x in chosen if variables.get(x.name) is not None)
+        notes += [f"Changes are from {text}." for text in [", ".join(firsts)] if text]
     numbers = wald(value, std_error, level)
     if scale != "difference":
         numbers |= {name: np.exp(numbers[name]) for name in ("estimate", "lower", "upper")}

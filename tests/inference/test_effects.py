@@ -75,7 +75,9 @@ def test_effects_match_marginaleffects(fit):
     assert list(table.religious) == [1, 2, 3, 4] * 2
     expected = [[-0.011939829040, 0.001474472801], [-0.003750042768, 0.030453563465]]
     close(table[BOTH][3:5], expected, 1e-4)
-    table = fit.margins(variables={"age": [22, 37]}).table
+    found = fit.margins(variables={"age": [22, 37]})
+    assert found.notes[0] == "Changes are from age = 22."
+    table = found.table
     close(table[BOTH], [[-0.1241053657, 0.02534071933]], 1e-4)
     table = fit.margins(variables="kids", at={"age": 30}).table
     close(table[BOTH], [[-0.015150001372, 0.0187789184]], 1e-4)

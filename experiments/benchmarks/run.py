@@ -11,6 +11,7 @@ import autodiff
 import fits
 import formulas
 import inference
+import levels
 import other_models
 import paths
 import publish
@@ -18,7 +19,7 @@ import simulation
 from harness import measure
 
 JOBS = fits.JOBS | other_models.JOBS | formulas.JOBS | inference.JOBS | simulation.JOBS
-JOBS |= paths.JOBS | autodiff.JOBS
+JOBS |= paths.JOBS | levels.JOBS | autodiff.JOBS
 RESULTS = Path(__file__).with_name("results.json")
 
 

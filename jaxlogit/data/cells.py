@@ -1,5 +1,6 @@
 """What the text in a cell means: a number, a level or a missing value."""
 
+import math
 import re
 import sys
 from collections.abc import Collection, Sequence
@@ -186,6 +187,8 @@ def to_levels(column: pd.Series, kind: str, options: DataOptions) -> pd.Categori
     if kind == "str":
         absent = {"", *(options.na_values or ())}
         levels = [None if text in absent else text for text in map(spell, distinct.tolist())]
+    elif kind == "int" and distinct.dtype.kind in "iu":
+        levels = distinct.tolist()
     elif is_numeric(distinct.dtype):
         levels = [as_kind(level, kind) for level in distinct.tolist()]
     else:
@@ -200,9 +203,9 @@ def to_levels(column: pd.Series, kind: str, options: DataOptions) -> pd.Categori
 
 def as_kind(number: Any, kind: str, text: str = "") -> Any:
     """The number in the column's type, if that leaves its value as it is."""
-    if not np.isfinite(float(number)):
+    if not math.isfinite(number):
         return number
-    if re.fullmatch("[-+]?[0-9]{1,18}", text):  # a float may have lost digits
+    if text and re.fullmatch("[-+]?[0-9]{1,18}", text):  # a float may have lost digits
         number = int(text)
     cast = {"int": int, "float": float, "bool": bool}[kind](number)
     return cast if cast == number else number

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jaxlogit.core.arrays import namespace
+from jaxlogit.data.memory import exceeds_memory
 from jaxlogit.data.shards import device_blocks, is_on_devices
 from jaxlogit.errors import DataError
 from jaxlogit.options import check_number
@@ -38,6 +39,15 @@ def is_sparse(X: Any) -> bool:
     return issparse is not None and issparse(X)
 
 
+def stacked(parts: Sequence[Any]) -> Any:
+    """The rows of dense matrices, or of sparse ones, as one."""
+    if not is_sparse(parts[0]):
+        return np.concatenate(parts)
+    from scipy import sparse
+
+    return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
+
+
 def refuse_non_finite(X: Any, terms: Sequence[str]) -> None:
     """Raise a DataError that names the first NaN or infinity in X, if there is one."""
     step = max(1, SCAN_CELLS // max(1, X.shape[1]))
@@ -48,7 +58,7 @@ def refuse_non_finite(X: Any, terms: Sequence[str]) -> None:
                 row = np.searchsorted(X.indptr, cell, side="right") - 1
                 refuse_cell(f"Column {terms[X.indices[cell]]!r}", row, X.data[cell])
         return
-    blocks: Any = (np.asarray(X[at : at + step]) for at in range(0, X.shape[0], step))
+    blocks: Any = (dense(X[at : at + step]) for at in range(0, X.shape[0], step))
     start = 0
     for block in device_blocks(X, 0, len(X)) if is_on_devices(X) else blocks:
         if not (finite := namespace(block).isfinite(block)).all():
@@ -63,9 +73,14 @@ def refuse_cell(what: str, row: int | np.integer, value: float = np.nan) -> NoRe
     raise RowError(f"{what} is infinite ({value})", row, "Correct or remove that row.")
 
 
-def dense(X: object) -> np.ndarray:
-    """Return a matrix of any storage as a NumPy array."""
-    return np.asarray(X.toarray() if hasattr(X, "toarray") else X)
+def dense(X: Any) -> np.ndarray:
+    """Return a matrix of any storage as a NumPy array, if there is room for that and a copy."""
+    if is_sparse(X) and exceeds_memory(16 * X.shape[0] * X.shape[1]):
+        raise DataError(
+            f"This operation needs the design dense, and {X.shape[0]:,} rows of {X.shape[1]:,} "
+            "columns are too large for memory. Use fewer rows, levels or terms."
+        )
+    return np.asarray(X.toarray() if is_sparse(X) else X)
 
 
 def as_vector(values: Any, name: str, n_rows: int | None) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxlogit.data.checks import stacked
 from jaxlogit.data.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Design:
         complete = np.concatenate([d.is_complete for d in designs])
         offsets = [d.offset for d in designs if d.offset is not None]
         return cls(
-            np.concatenate([d.X for d in designs]),
+            stacked([d.X for d in designs]),
             np.concatenate(offsets) if offsets else None,
             None if complete.all() else complete,
             sum(d.n_unseen for d in designs),

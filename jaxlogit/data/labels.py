@@ -38,6 +38,8 @@ def kind_of_order(values: Any) -> Order:
 
 def argsort_by(order: Sequence[object], labels: Sequence[object]) -> list[int]:
     """The labels' indices in a declared order. Any that it omits keep their order, at the end."""
+    if not len(order):
+        return list(range(len(labels)))
     rank = {spell(level): j for j, level in enumerate(order)}
     return sorted(range(len(labels)), key=lambda j: rank.get(spell(labels[j]), len(rank)))
 

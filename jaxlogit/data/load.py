@@ -13,8 +13,8 @@ from jaxlogit.data.checks import ROW_COLUMNS, refuse_other_order
 from jaxlogit.data.dataset import Dataset, row_column
 from jaxlogit.data.design import Learnt
 from jaxlogit.data.encoding import NEEDS_OFFSET, Encoding
-from jaxlogit.data.files.memory import memory_limit
 from jaxlogit.data.labels import Order, kind_of_order
+from jaxlogit.data.memory import memory_limit
 from jaxlogit.data.outcome import ALL_ZERO, Outcome
 from jaxlogit.data.peers import Gather, Peers
 from jaxlogit.data.targets import Form

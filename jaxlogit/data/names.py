@@ -13,7 +13,10 @@ UNNAMED = re.compile(r"|Unnamed: \d+")
 
 
 def tidy_text(text: object) -> str:
-    return unicodedata.normalize("NFC", str(text).translate(INVISIBLE)).strip()
+    text = str(text)
+    return (
+        text if text.isascii() else unicodedata.normalize("NFC", text.translate(INVISIBLE))
+    ).strip()
 
 
 def spell(level: object) -> str:

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field, fields
 from functools import cached_property, reduce
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,17 @@ from numpy.typing import ArrayLike
 
 from jaxlogit.data.cells import is_missing_word
 from jaxlogit.data.checks import RowError
+from jaxlogit.data.entries import Entries, as_dense, as_sparse
 from jaxlogit.data.expressions import Factor
 from jaxlogit.data.formulas.contrasts import Block
 from jaxlogit.data.labels import preview
 from jaxlogit.errors import DataError, suggest, warn
 
+if TYPE_CHECKING:
+    from scipy import sparse
+
 MAX_COLUMNS = 1_000_000
+SPARSE_COLUMNS, SPARSE_SHARE = 200, 0.1  # a design is sparse if so wide, and at most so full
 RANGE_SLACK = 1e-3  # of a basis's range: rounding, or a step for a derivative, is no news
 
 
@@ -65,6 +70,22 @@ class Recipe:
             )
         return [[":".join(names[::-1]) for names in product(*block[::-1])] for block in blocks]
 
+    @cached_property
+    def n_entries(self) -> int:
+        """The most non-zeros that a row of the design can have."""
+        numeric = ([f for f in block if f[0] not in self.levels] for block in self.blocks)
+        return sum(math.prod(len(self._names(*f)) for f in block) for block in numeric)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        width = len(self.terms) if self.levels else 0
+        return width >= SPARSE_COLUMNS and self.n_entries <= SPARSE_SHARE * width
+
+    @property
+    def n_cells(self) -> int:
+        """The memory that a row of the design takes, in float64s."""
+        return 2 * self.n_entries if self.is_sparse else len(self.terms)
+
     @property
     def baselines(self) -> dict[str, Any]:
         """For each category that drops a level, that level."""
@@ -74,7 +95,8 @@ class Recipe:
     def _names(self, name: str, reduced: bool) -> list[str]:
         if name in self.levels:
             mark = "T." if reduced else ""
-            return [f"{name}[{mark}{level}]" for level in self._coded_levels(name, reduced)]
+            base = self._baseline(name)
+            return [f"{name}[{mark}{x}]" for x in self.levels[name] if not reduced or x != base]
         factor = self.factors[name]
         value = factor.evaluate(dict.fromkeys(factor.variables, np.zeros(0, object)), self.states)
         return [name] if value.ndim == 1 else [f"{name}[{j + 1}]" for j in range(value.shape[1])]
@@ -84,10 +106,6 @@ class Recipe:
         if base is not None and base not in levels:
             raise DataError(f"The baseline in {name} is not a level. {suggest(base, levels)}")
         return levels[0 if base is None else levels.index(base)]
-
-    def _coded_levels(self, name: str, reduced: bool) -> list[Any]:
-        base = self._baseline(name)
-        return [level for level in self.levels[name] if not reduced or level != base]
 
     def has_known_levels(self, rows: Any) -> np.ndarray:
         """For each row, whether the fit saw all its levels."""
@@ -114,28 +132,30 @@ class Recipe:
                     "extrapolated, and may be far off."
                 )
 
-    def build(self, rows: Any) -> np.ndarray:
-        """The design of complete rows, column-major."""
+    def build(self, rows: Any) -> "np.ndarray | sparse.csr_array":
+        """The design of complete rows: column-major, unless it `is_sparse`."""
         if self.is_plain:
             return rows.numbers
+        coded = {self.factors[name].column for name in self.levels}  # and so checked below
         for name, levels in self.variables.items():
-            if levels is not None:
+            if levels is not None and name not in coded:
                 level_codes(name, rows[name], levels)
         values = {name: self._evaluate(factor, rows) for name, factor in self.factors.items()}
-        columns, start = np.empty((len(self.terms), len(rows))), 0
-        for block in self.blocks:
-            parts = [self._columns(name, reduced, values[name]) for name, reduced in block]
-            products = reduce(all_products, parts)
-            columns[start : start + len(products)] = products
-            start += len(products)
-        return columns.T
+        blocks = (
+            reduce(Entries.times, (self._entries(*factor, values[factor[0]]) for factor in block))
+            for block in self.blocks
+        )
+        shape = len(rows), len(self.terms)
+        return (
+            as_sparse(blocks, shape, self.n_entries) if self.is_sparse else as_dense(blocks, shape)
+        )
 
     def coded(self, name: str, reduced: bool, value: np.ndarray) -> np.ndarray:
         """A factor's columns for its values, each as a row; NaN at a level the fit never saw."""
         if name not in self.levels:
-            return self._columns(name, reduced, value)
-        codes = find_levels(value, self.levels[name])
-        return np.where(codes < 0, np.nan, self._columns(name, reduced, codes))
+            return Entries.of_numbers(value).values
+        entries = self._entries(name, reduced, codes := find_levels(value, self.levels[name]))
+        return np.where(codes < 0, np.nan, as_dense([entries], (len(codes), entries.width)).T)
 
     def width(self, name: str, reduced: bool) -> int:
         """How many columns a factor has."""
@@ -149,12 +169,13 @@ class Recipe:
             refuse_undefined(factor.name, column)
         return value
 
-    def _columns(self, name: str, reduced: bool, value: np.ndarray) -> np.ndarray:
-        """A factor's columns of the design, each as a row."""
+    def _entries(self, name: str, reduced: bool, value: np.ndarray) -> Entries:
         if name not in self.levels:
-            return np.atleast_2d(value.T).astype(float, copy=False)
-        coded = set(self._coded_levels(name, reduced))
-        return np.flatnonzero([level in coded for level in self.levels[name]])[:, None] == value
+            return Entries.of_numbers(value)
+        levels = self.levels[name]
+        return Entries.of_levels(
+            value, len(levels), levels.index(self._baseline(name)) if reduced else None
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)} | {
@@ -172,12 +193,6 @@ class Recipe:
             "blocks": [list(map(tuple, block)) for block in saved["blocks"]],
         }
         return cls(**saved | restored)
-
-
-def all_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Each row of one times each row of the other, with `first` varying fastest."""
-    with np.errstate(over="ignore", invalid="ignore"):  # the fit names a term that overflows
-        return (second[:, None] * first).reshape(len(second) * len(first), first.shape[1])
 
 
 def find_levels(values: ArrayLike, levels: list[Any]) -> np.ndarray:

@@ -81,7 +81,9 @@ def _solve(
     own = problem.uncentred() if method.is_first_order else problem.source
     objective, moments = replace(objective, rows=own), problem.moments_in(own.frame)
     theta = own.frame.from_data(layout, theta)
-    if method.is_first_order and not own.streamed:
+    # A formula's design is sparse unasked, and can be filled in for a method that needs that.
+    is_fillable = problem.dataset.table is not None and problem.dataset.grouping is None
+    if method.is_first_order and (not own.streamed or (is_fillable and method.batch_size)):
         member = jax.tree.map(lambda each: each[None], Members(theta, moments=moments))
         whole = objective.with_rows(own.whole())
         (run,) = unstacked(fit_many(whole, member, method, stopping, _note_share))

@@ -16,6 +16,7 @@ from jaxlogit.core.row_derivatives import GRADIENT
 from jaxlogit.core.rows import Block
 from jaxlogit.data.checks import ROW_COLUMNS, is_sparse, refuse_non_finite
 from jaxlogit.data.dataset import Dataset
+from jaxlogit.data.files.spill import SparseDiskArray
 from jaxlogit.data.labels import as_list, preview
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.penalty_factors import penalty_factors
@@ -293,7 +294,7 @@ def _source(dataset: Dataset, values: Callable[[int, int], RowValues]) -> Source
         return GroupSource(
             X, values, frame, starts=grouping.starts, given_dtype=grouping.given.X.dtype
         )
-    if is_sparse(X):
+    if is_sparse(X) or isinstance(X, SparseDiskArray):
         from jaxlogit.engine.sources.sparse import SparseSource
 
         return SparseSource(X, values, frame)

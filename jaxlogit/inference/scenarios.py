@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.data.expressions import Factor
-from jaxlogit.data.recipe import all_products
 from jaxlogit.inference.columns import Columns, Setting, as_columns
 
 _STEP = 1e-5  # of the design's central differences, relative to a variable's size
@@ -162,7 +161,7 @@ class Extension:
         def at(changes: dict[str, np.ndarray]) -> np.ndarray:
             values = (self._value(factor, given | changes) for factor in factors)
             pairs = zip(block, values, strict=True)
-            return reduce(all_products, (self.recipe.coded(*each, x) for each, x in pairs))
+            return reduce(_all_products, (self.recipe.coded(*each, x) for each, x in pairs))
 
         if (name := scenario.along) is None:
             return at({})
@@ -175,3 +174,8 @@ class Extension:
         if factor.name in given:
             return given[factor.name]
         return factor.evaluate(given, self.recipe.states)
+
+
+def _all_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return each row of one times each row of the other, with `first` varying fastest."""
+    return (second[:, None] * first).reshape(len(second) * len(first), first.shape[1])

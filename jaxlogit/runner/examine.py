@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 
+from jaxlogit.data.checks import dense
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.engine.firth import check_firth
 from jaxlogit.engine.host import host_settings
@@ -68,7 +69,9 @@ def verifying(worker: Worker, plan: RunPlan, record: Record, thread: Executor) -
 
     def verified(rows: Dataset) -> dict[str, Report]:
         with watch.running(), host_settings():
-            return verify_closed_forms(rows.X, rows.y if rows.trials is None else rows.y > 0.5)
+            return verify_closed_forms(
+                dense(rows.X), rows.y if rows.trials is None else rows.y > 0.5
+            )
 
     reports = thread.submit(verified, sample.train.dataset)
     yield

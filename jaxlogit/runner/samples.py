@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit.data.checks import ROW_COLUMNS
+from jaxlogit.data.checks import ROW_COLUMNS, dense
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.data.labels import factorize, missing_labels
 from jaxlogit.data.load import load, load_held_out
@@ -184,7 +184,7 @@ def _take(part: Part, rows: np.ndarray) -> tuple[Any, Any]:
 
 
 def _moments(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    X, weights = np.asarray(dataset.X, np.float64), row_weights(dataset)
+    X, weights = np.asarray(dense(dataset.X), np.float64), row_weights(dataset)
     first = X[weights.argmax()]  # from here, a constant column is exactly 0
     centre = first + np.average(X - first, axis=0, weights=weights)
     spread = np.sqrt(np.average((X - centre) ** 2, axis=0, weights=weights))
@@ -194,7 +194,7 @@ def _moments(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
 def _scaled(part: Part, centre: np.ndarray, spread: np.ndarray) -> Part:
     """The terms become plain columns."""
     dataset, encoding = part.dataset.without_class_weight(), part.dataset.encoding
-    X = (dataset.X - centre) / spread
+    X = (dense(dataset.X) - centre) / spread
     columns = {k: x for k in (*ROW_COLUMNS, "groups") if (x := getattr(dataset, k)) is not None}
     if dataset.soft:
         del columns["trials"]

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxlogit.data.files import memory, spill
+from jaxlogit.data import memory
+from jaxlogit.data.files import spill
 from jaxlogit.data.load import load
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions

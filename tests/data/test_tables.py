@@ -4,6 +4,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from jaxlogit.data.checks import dense
 from jaxlogit.data.dataset import row_column
 from jaxlogit.errors import DataError
 from tests.data.loading import loaded, sample_frame
@@ -164,8 +165,10 @@ def test_bad_tables_are_named(data, target, options, message):
 
 
 def test_a_huge_design_is_refused_before_it_is_built(monkeypatch):
-    monkeypatch.setattr("jaxlogit.data.tables.table.available_memory", lambda: 10**8)
-    with pytest.raises(DataError, match=r"5,000 rows and 4,999 columns .* too large for memory"):
-        loaded(with_column(np.arange(5000)), "y ~ C(x)")
+    monkeypatch.setattr("jaxlogit.data.memory.available_memory", lambda: 10**8)
+    with pytest.raises(DataError, match=r"5,000 rows and 4,000 columns .* too large for memory"):
+        loaded(with_column(np.arange(5000)), "y ~ bs(x, df=200):poly(x, 20)")
+    with pytest.raises(DataError, match="5,000 rows of 4,999 columns are too large for memory"):
+        dense(loaded(with_column(np.arange(5000)), "y ~ C(x)").X)
     with pytest.raises(DataError, match="too large for memory"):
         loaded(with_column(np.arange(5000)), "y ~ C(x):C(x + 1)")

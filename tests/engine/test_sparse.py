@@ -38,7 +38,7 @@ def test_sparse_rows_are_diagnosed_and_summarised():
     assert_allclose(fit.summary().table.std_error, dense.summary().table.std_error, rtol=1e-6)
 
 
-def test_a_wide_matrix_is_never_densified():
+def test_a_wide_matrix_is_never_dense():
     rng = np.random.default_rng(0)
     X = sparse.random_array((20_000, 50_000), density=2e-4, format="csr", rng=rng)
     y = rng.random(20_000) < expit(X @ rng.normal(size=50_000))

@@ -14,8 +14,8 @@ import pandas as pd
 
 from jaxlogit.data.files import slips
 from jaxlogit.data.files.header import find_layout
-from jaxlogit.data.files.memory import batch_rows
 from jaxlogit.data.frames import Batch
+from jaxlogit.data.memory import batch_rows
 from jaxlogit.data.names import respell, tidy_text
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions

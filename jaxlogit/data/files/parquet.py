@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxlogit.data.files.memory import batch_rows
 from jaxlogit.data.files.spill import Store
 from jaxlogit.data.frames import Batch, from_arrow
+from jaxlogit.data.memory import batch_rows
 from jaxlogit.data.names import tidy_text
 from jaxlogit.errors import DataError
 

@@ -8,11 +8,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxlogit.errors import DataError
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 FALLBACK_FOLDER = "/var/tmp"
 
@@ -110,3 +113,26 @@ class DiskArray:
 
     def _seek(self, row: int) -> None:
         self.file.seek(row * math.prod(self.shape[1:]) * self.dtype.itemsize)
+
+
+class SparseDiskArray:
+    """Likewise for sparse rows, each of which is padded to the same count of entries."""
+
+    def __init__(self, shape: tuple[int, int], count: int, stack: ExitStack) -> None:
+        self.shape, self.dtype, self.nnz = shape, np.dtype(float), shape[0] * count
+        self.entries = DiskArray((shape[0], count), [("value", float), ("column", "i4")], stack)
+
+    def __setitem__(self, rows: slice, values: "sparse.csr_array") -> None:
+        padded = np.zeros((values.shape[0], self.entries.shape[1]), self.entries.dtype)
+        is_used = np.arange(padded.shape[1]) < np.diff(values.indptr)[:, None]
+        padded["value"][is_used], padded["column"][is_used] = values.data, values.indices
+        self.entries[rows] = padded
+
+    def __getitem__(self, rows: slice) -> "sparse.csr_array":
+        from scipy import sparse
+
+        n, count = (padded := self.entries[rows]).shape
+        parts = padded["value"].flatten(), padded["column"].flatten(), count * np.arange(n + 1)
+        values = sparse.csr_array(parts, (n, self.shape[1]))
+        values.eliminate_zeros()
+        return values

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxlogit.data.checks import is_sparse
 from jaxlogit.data.design import Design, RowFields
-from jaxlogit.data.files.memory import batch_rows
+from jaxlogit.data.memory import batch_rows
 from jaxlogit.data.names import respell, tidy_text
 from jaxlogit.data.outcome import Outcome
 from jaxlogit.data.peers import Peers
@@ -41,7 +42,7 @@ def table_designs(
     keep = [name if name in reader.kinds else as_read.get(name.casefold(), name) for name in keep]
     for batch in source.batches({**reader.kinds, **dict.fromkeys(keep, "str")}, predicting=True):
         n_rows += len(batch.frame)
-        size = batch_rows(source.limit, len(terms)) if source.is_files else n_rows + 1
+        size = batch_rows(source.limit, recipe.n_cells) if source.is_files else n_rows + 1
         for start in range(0, len(batch.frame), size):
             frame = batch.frame.iloc[start : start + size]
             kept = frame[keep] if keep else None
@@ -71,10 +72,13 @@ def with_group_column(designs: list[Design], options: DataOptions) -> Design:
     )
 
 
-def spread(values: np.ndarray | None, complete: np.ndarray | None) -> np.ndarray | None:
+def spread(values: Any, complete: np.ndarray | None) -> Any:
     """Put complete rows back in their places, with zeros between them."""
     if values is None or complete is None:
         return values
+    if is_sparse(values):
+        starts = values.indptr[np.append(0, complete.cumsum())]
+        return type(values)((values.data, values.indices, starts), (len(complete), values.shape[1]))
     full = np.zeros((len(complete), *values.shape[1:]), values.dtype)
     full[complete] = values
     return full

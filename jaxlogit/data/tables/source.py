@@ -9,9 +9,9 @@ from typing import Any
 
 from jaxlogit.data.cells import without_missing_numbers
 from jaxlogit.data.files.formats import read_file
-from jaxlogit.data.files.memory import memory_limit
 from jaxlogit.data.files.paths import expand
 from jaxlogit.data.frames import Batch
+from jaxlogit.data.memory import memory_limit
 from jaxlogit.data.names import require, respell
 from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.tables.notes import skipping_notes

@@ -102,7 +102,7 @@ class Survey:
             seen.n_parsed += n_numerals
             return
         seen.n_numerals += n_numerals
-        most = rules.MAX_LEVELS if name in self.declared else rules.MAX_TEXT_LEVELS
+        most = rules.MAX_LEVELS
         seen.numerals.update(numerals.head(most * (len(seen.numerals) < most)).tolist())
         if has_words and name not in self.declared:
             words = found.text[found.is_word].tolist()

@@ -14,10 +14,11 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.data.cells import is_numeric
+from jaxlogit.data.checks import stacked
 from jaxlogit.data.design import RowFields
-from jaxlogit.data.files.memory import available_memory, batch_rows
-from jaxlogit.data.files.spill import DiskArray, Store
+from jaxlogit.data.files.spill import DiskArray, SparseDiskArray, Store
 from jaxlogit.data.frames import Batch
+from jaxlogit.data.memory import batch_rows, exceeds_memory
 from jaxlogit.data.outcome import Outcome
 from jaxlogit.data.peers import Peers
 from jaxlogit.data.tables.rows import Reader, Rows
@@ -25,8 +26,6 @@ from jaxlogit.data.tables.source import Source
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.targets import Targets
 from jaxlogit.errors import DataError
-
-SMALL_DESIGN = 1 << 26  # bytes; not worth asking the system how much memory is free
 
 
 class Table:
@@ -84,20 +83,27 @@ class Table:
         nothing = dict.fromkeys(["target", *self.reader.roles.beside_target], np.zeros(0))
         blank = outcome.encode(Targets(nothing, np.zeros(0, bool)))
         out = {name: allocate((n,), values.dtype) for name, values in blank.items()}
-        out["X"] = None if is_shared else allocate((n, d), dtype)
-        used, start = [], 0
+        is_sparse = recipe.is_sparse and n > 0
+        out["X"] = None if is_shared or is_sparse else allocate((n, d), dtype)
+        if is_sparse and streamed:
+            out["X"] = SparseDiskArray((n, d), recipe.n_entries, self.stack)
+        used, parts, start = [], [], 0
+        size = batch_rows(self.source.limit, recipe.n_cells)
         for rows in self:
-            for piece in [rows] if is_shared else rows.pieces(batch_rows(self.source.limit, d)):
+            for piece in [rows] if is_shared else rows.pieces(size):
                 with piece.located():
                     encoded = outcome.encode(piece) | {"X": recipe.build(piece)}
                 if is_shared:  # X stays where pandas holds it, unless processes must agree on it
                     X = encoded.pop("X")
                     out["X"] = X if self.peers.is_alone else X.astype(dtype, copy=False)
+                elif is_sparse and not streamed:
+                    parts.append(encoded.pop("X"))
                 for name, values in encoded.items():
                     out[name][start : start + len(piece)] = values
                 start += len(piece)
             if not streamed:
                 used.append((self._typed(rows), rows.complete))
+        out |= {"X": stacked(parts)} if parts else {}
         soft = outcome.form == "shares" and "trials" not in nothing
         out |= {"n_dropped": self.n_rows - n, "streamed": streamed, "soft": soft}
         out |= self._joined(used) if used else {}
@@ -123,7 +129,7 @@ class Table:
         return {"table": table, "kept": kept}
 
     def _must_stream(self, n: int, d: int) -> bool:
-        size = 8 * n * d
+        size = 8 * n * self.reader.recipe.n_cells
         subject = f"A design of {n:,} rows and {d:,} columns ({size / 1e9:,.3g} GB) is"
         if self.source.is_files and self.stream:
             # In memory, the table stays beside the design, and is held twice while it is joined.
@@ -132,7 +138,7 @@ class Table:
         if size > self.source.limit:
             raise self._too_large(subject)
         is_built = not self.source.is_files and not self.reader.recipe.is_plain
-        if is_built and size > SMALL_DESIGN and size > available_memory():
+        if is_built and exceeds_memory(size):
             raise DataError(
                 f"{subject} too large for memory. "
                 "Use fewer levels or terms, or fit from CSV or Parquet files, which can stream."

@@ -9,8 +9,7 @@ from typing import Any
 from jaxlogit.data import cells
 from jaxlogit.errors import DataError
 
-MAX_TEXT_LEVELS = 10_000
-MAX_LEVELS = 100_000  # in C()
+MAX_LEVELS = 100_000
 RANGE = re.compile(r"\d+\D+\d+")
 
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxlogit.core.rows import Block, Rows, Summable, typical_deviation
+from jaxlogit.data.checks import stacked
 from jaxlogit.engine import tuning
 from jaxlogit.engine.sources.blocks import (
     DesignBlock,
@@ -178,9 +179,11 @@ class Source:
         elif isinstance(self.X, np.ndarray) or hasattr(self.X, "indptr"):
             X, values = self.X[::stride], self.values(0, n).part(0, n, stride)
         else:  # a file is read in runs, and no more of it than is safe to hold
-            stride = max(stride, math.ceil(n * d / (4 * tuning.COPIED_CELLS)))
+            stride = max(
+                stride, math.ceil(getattr(self.X, "nnz", n * d) / (4 * tuning.COPIED_CELLS))
+            )
             spans = [(start, min(start + 256, n)) for start in range(0, n, 256 * stride)]
-            X = np.concatenate([self.X[start:stop] for start, stop in spans])
+            X = stacked([self.X[start:stop] for start, stop in spans])
             values = jax.tree.map(lambda *x: np.concatenate(x), *(self.values(*s) for s in spans))
         return replace(self, X=X, values=values.part, streamed=False, single=single, _copy={})
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxlogit.core.rows import Block, typical_deviation
+from jaxlogit.data.checks import dense, stacked
 from jaxlogit.engine import tuning
 from jaxlogit.engine.sources.blocks import HostBlock, times
 from jaxlogit.engine.sources.source import CENTRE_ROWS, Source, Typical
@@ -57,10 +58,10 @@ class SparseSource(Source):
         return replace(super().sample(stride, single=False), streamed=True)
 
     def dense(self, start: int, stop: int) -> np.ndarray:
-        return self.X[start:stop].toarray()
+        return dense(self.X[start:stop])
 
     def _typical(self) -> Typical:
-        rows = self.X[self._weighted_rows(CENTRE_ROWS)]
+        rows = stacked([self.X[i : i + 1] for i in self._weighted_rows(CENTRE_ROWS)])
         used, (median, deviation) = np.unique(rows.indices), np.zeros((2, self.n_columns))
         rows = rows[:, used].toarray()
         median[used] = np.sort(rows, axis=0)[len(rows) // 2]
@@ -80,12 +81,13 @@ class SparseSource(Source):
         if self.frame.basis is not None:
             return super()._block(start, stop)
         check_abandoned()
-        if (key := f"{start}:{stop}") not in self._copy:
+        if (X := self._copy.get(key := f"{start}:{stop}")) is None:
             X = sparse.csr_array(self.X[start:stop], dtype=np.float64)
             X.sum_duplicates()
             if self.frame.centre.any():
                 # A median is not zero only in a column that is mostly full, so this stays sparse.
                 ones = sparse.csr_array(np.ones((stop - start, 1)))
                 X = X - ones @ sparse.csr_array(self.frame.centre[None])
-            self._copy[key] = X
-        return SparseBlock(*self.values(start, stop).filled(), self._copy[key])
+            if sparse.issparse(self.X):  # and not on disk
+                self._copy[key] = X
+        return SparseBlock(*self.values(start, stop).filled(), X)

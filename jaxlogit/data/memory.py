@@ -11,6 +11,7 @@ CGROUP_FILES = (
     ("memory.max", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
+SMALL_DESIGN = 1 << 26  # bytes; not worth asking the system how much memory is free
 MAX_BATCH_CELLS = 1 << 23
 BYTES_PER_CELL = 300  # a batch is held as text, tokens, columns and design, with room to spare
 
@@ -34,6 +35,10 @@ def available_memory() -> int:
                 used = int((group / usage).read_text()) - cached_bytes(group, prefix)
                 free = min(free, room - used)
     return max(free, 1 << 26)
+
+
+def exceeds_memory(size: int) -> bool:
+    return size > SMALL_DESIGN and size > available_memory()
 
 
 def cached_bytes(group: Path, prefix: str) -> int:

@@ -72,14 +72,31 @@ def cloglog_row(score: Array, label: ArrayLike) -> Array:
 
 def multinomial_row(scores: Array, label: ArrayLike) -> Array:
     """z_y - log sum_k e^(z_k), for K scores and y in 0..K-1."""
-    classes = jnp.arange(len(scores), dtype=scores.dtype)
-    is_label = classes == jnp.asarray(label, scores.dtype)
-    scores = scores * jnp.where(is_label.any(), 1, jnp.nan).astype(scores.dtype)
+    label = jnp.asarray(label, scores.dtype)
+    is_known = (label >= 0) & (label < len(scores)) & (label == jnp.floor(label))
     # The label against all its rivals is a binary model, whose tails log_sigmoid keeps exact.
+    return log_sigmoid(_log_odds(scores, label) * jnp.where(is_known, 1, jnp.nan).astype(label.dtype))
+
+
+@jax.custom_jvp
+def _log_odds(scores: Array, label: Array) -> Array:
+    """z_y - log sum_k e^(z_k), over the classes k other than y."""
+    return _log_odds_and_slopes(scores, label)[0]
+
+
+@_log_odds.defjvp
+def _log_odds_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    log_odds, slopes = _log_odds_and_slopes(*primals)
+    return log_odds, (slopes * tangents[0]).sum()
+
+
+def _log_odds_and_slopes(scores: Array, label: Array) -> tuple[Array, Array]:
+    is_label = jnp.arange(len(scores), dtype=scores.dtype) == label
     rivals = jnp.where(is_label, -jnp.inf, scores)
     top = rivals.max()  # differentiating through it keeps the Hessian's tails as well
-    own = jnp.where(is_label, scores, 0).sum()
-    return log_sigmoid(own - top - jnp.log(jnp.exp(rivals - top).sum()))
+    odds = jnp.exp(rivals - top)
+    own, total = jnp.where(is_label, scores, 0).sum(), odds.sum()
+    return own - top - jnp.log(total), jnp.where(is_label, 1, odds * (-1 / total))
 
 
 def ordinal_row(score: Array, label: ArrayLike, cuts: Array) -> Array:

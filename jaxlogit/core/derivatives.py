@@ -83,7 +83,7 @@ def derivatives(
     elif second is not None and request.hessian == "full":
         hessian = SymmetricBlocks.of(block, layout, second, request.single)
     elif second is not None:
-        own = second[(np.arange(layout.n_scores),) * 2]
+        own = second[: layout.n_scores]
         if request.hessian == "per_class":
             hessian = block.gram(own, request.single)
         else:

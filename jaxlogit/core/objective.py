@@ -87,7 +87,7 @@ class Objective(Generic[RowsT]):
         penalty, layout, prior = self.penalty, self.layout, self.prior
         needed = request if prior is None else prior.request(request)
         inputs = layout.n_scores + layout.n_params
-        width = math.prod(theta.shape[:-1]) * (inputs**2 if needed.hessian else inputs)
+        width = math.prod(theta.shape[:-1]) * (inputs**2 if needed.hessian == "full" else inputs)
         sums = self.rows.sum(derivatives, self.model, layout, needed, theta, width=width)
 
         weight = sums.weight if self.loss_weight is None else self.loss_weight

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import jax
+import numpy as np
 
-from jaxlogit.core.arrays import Array, T, jnp
+from jaxlogit.core.arrays import Array, T, jnp, namespace
 from jaxlogit.core.row_model import RowModel
 
 
@@ -30,7 +31,7 @@ class RowTerms(NamedTuple):
 
     loss: Array | None  # (..., n)
     gradient: Array  # (..., S, n)
-    hessian: Array | None  # (..., S, S, n)
+    hessian: Array | None  # (..., S, S, n); or unless it is to be full, its diagonal (..., S, n)
 
     @property
     def known_loss(self) -> Array:
@@ -50,8 +51,44 @@ def row_terms(
 ) -> RowTerms:
     """Return what is requested, for inputs (S, n)."""
     loss, gradient = over_rows(jax.value_and_grad(model), inputs, y, -weight)
-    hessian = over_rows(jax.hessian(model), inputs, y, -weight) if request.hessian else None
+    hessian = None
+    if request.hessian:
+        hessian = as_requested(model, request, over_rows(curvature(model), inputs, y, -weight))
     return RowTerms(loss if request.value else None, gradient, hessian)
+
+
+def curvature(model: RowModel) -> Callable[[Array, Array], Array]:
+    """Return the function that gives a row's Hessian, (S, S); for a softmax, only (2, K).
+
+    A softmax has the Hessian ppᵀ - diag(p), whatever the label. The gradient at its likeliest label
+    holds every p and every 1 - p to full precision, and from those come -p and that diagonal.
+    """
+
+    def of_softmax(scores: Array, label: Array) -> Array:
+        # Of tied classes, the last. XLA vectorises a maximum, but not an argmax.
+        classes = jnp.arange(len(scores), dtype=scores.dtype)
+        top = jnp.where(scores == scores.max(), classes, 0).max()
+        slopes, is_top = jax.grad(model)(scores, top), classes == top
+        p, rest = jnp.where(is_top, 1 - slopes, -slopes), jnp.where(is_top, slopes, 1 + slopes)
+        return -jnp.stack([p, p * rest])
+
+    return of_softmax if model.signature.is_softmax else jax.hessian(model)
+
+
+def as_requested(model: RowModel, request: Request, curvatures: Array) -> Array:
+    """Return RowTerms' `hessian` from each row's weighted `curvature`."""
+    xp, inputs = namespace(curvatures), np.arange(curvatures.shape[-2])
+    if not model.signature.is_softmax:
+        return curvatures if request.hessian == "full" else curvatures[..., inputs, inputs, :]
+    weighted, diagonal = curvatures[..., 0, :, :], curvatures[..., 1, :, :]
+    if request.hessian != "full":
+        return diagonal
+    weight = weighted.sum(-2, keepdims=True)
+    outer = weighted[..., None, :] * (-weighted / xp.where(weight > 0, weight, 1))[..., None, :, :]
+    if xp is jnp:
+        return jnp.where(np.eye(len(inputs), dtype=bool)[..., None], diagonal[..., None, :], outer)
+    outer[..., inputs, inputs, :] = diagonal
+    return outer
 
 
 def over_rows(function: Callable[[Array, Array], T], inputs: Array, y: Array, weight: Array) -> T:

@@ -27,6 +27,7 @@ class Signature:
     hyper: tuple[str, ...] = ()
     shares: bool = False  # a label is the share of successes among a row's trials
     group_sizes: tuple[int, ...] = ()  # that a fit's groups are padded to, in rising order
+    is_softmax: bool = False  # over three or more scores, so that its Hessian has a compact form
 
 
 @jax.tree_util.register_dataclass
@@ -57,8 +58,9 @@ class RowModel:
         """Trace the row function as it is now. `params` gives the parameters' shapes."""
         hyper = likelihood.hyper or {}
         shapes = tuple((name, np.shape(value)) for name, value in params.items())
+        is_softmax = likelihood is BUILT_IN["multinomial"] and n_classes > 2
         signature = Signature(
-            likelihood.outcome, n_classes, shapes, tuple(hyper), shares, group_sizes
+            likelihood.outcome, n_classes, shapes, tuple(hyper), shares, group_sizes, is_softmax
         )
         if likelihood in (*BUILT_IN.values(), CHOICE):
             return _built_in(

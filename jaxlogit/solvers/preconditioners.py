@@ -1,5 +1,6 @@
 """Stand-ins for the Hessian H that are easy to invert."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,6 +21,7 @@ from jaxlogit.core.row_derivatives import Request
 
 # By the size of a float: the least pivot that is safe, and the least diagonal that is not zero.
 _LIMITS = {8: (16 * 2.0**-52, 1e-304), 4: (16 * 2.0**-23, 1e-34)}
+_SMALL_BLOCK = 128
 
 
 class Preconditioner(Protocol):
@@ -73,8 +75,18 @@ class PerClass(NamedTuple):
     """A matrix for each class, with nothing between classes."""
 
     blocks: list[Cholesky]
+    roots: Array | None  # their `inverse_root`s, if they are small enough for one product to win
+
+    @classmethod
+    def of(cls, matrices: Iterable[Array]) -> "PerClass":
+        blocks = list(map(Cholesky.of, matrices))
+        is_small = len(blocks[0].lower) <= _SMALL_BLOCK
+        return cls(blocks, np.array([each.inverse_root() for each in blocks]) if is_small else None)
 
     def solve(self, gradient: Array) -> Array:
+        if self.roots is not None:
+            columns = gradient.reshape(*gradient.shape[:-1], len(self.roots), -1, 1)
+            return (self.roots @ (self.roots.mT @ columns)).reshape(gradient.shape)
         parts = np.split(gradient, len(self.blocks), axis=-1)
         return np.concatenate(list(map(Cholesky.solve, self.blocks, parts)), axis=-1)
 
@@ -129,7 +141,7 @@ def preconditioner_of(
         return Cholesky.of(penalty.regularised(hessian, centred))
     if request.hessian == "per_class":
         ridge, free = map(penalty.layout.coefficients, (penalty.ridge, penalty.free))
-        return PerClass([Cholesky.of(each) for each in map(restrict, hessian, ridge, free)])
+        return PerClass.of(map(restrict, hessian, ridge, free))
     curvature = namespace(hessian).maximum(hessian[0, :, :1], np.finfo(hessian.dtype).eps)
     mean, square = hessian / curvature
     return Diagonal.of(Moments(mean, abs(square - mean**2)), curvature, penalty)

@@ -54,9 +54,7 @@ class DesignBlock(HostBlock):
     def gram(self, values: np.ndarray, single: bool = False) -> np.ndarray:
         design, (n, p) = self.design, self.design.shape
         shape, flat = (*values.shape[:-1], p, p), values.reshape(-1, n)
-        if n * p * p <= tuning.BLOCK_CELLS and design.dtype == np.float64:  # one product for all
-            if len(flat) > p:
-                return (flat @ (design[:, :, None] * design[:, None]).reshape(n, -1)).reshape(shape)
+        if n * p * p <= tuning.BLOCK_CELLS and design.dtype == np.float64 and len(flat) <= p:  # one product for all
             return ((flat[:, None] * design.T).reshape(-1, n) @ design).reshape(shape)
         return _grams(
             lambda rows: design[rows], flat, p, np.float32 if single else design.dtype
@@ -107,6 +105,8 @@ def _grams(
     design_at: Callable[[slice], np.ndarray], values: np.ndarray, p: int, dtype: np.dtype | type
 ) -> np.ndarray:
     """Return Xᵀ diag(v) X for each row of values, as (√v X)ᵀ(√v X), which BLAS computes half of."""
+    if len(values) > p:
+        return _many_grams(design_at, values, p, dtype)
     grams, roots = np.zeros((len(values), p, p), dtype), np.sqrt(abs(values))
     has_negative, has_positive = values.min(1) < 0, values.max(1) > 0
     for rows in _in_cache(values.shape[1], p, least=4 * p):
@@ -119,6 +119,19 @@ def _grams(
             gram += scaled.T @ signed
     grams[has_negative & ~has_positive] *= -1
     return grams
+
+
+def _many_grams(
+    design_at: Callable[[slice], np.ndarray], values: np.ndarray, p: int, dtype: np.dtype | type
+) -> np.ndarray:
+    """Return the same, as one product of the values with the products of each pair of columns."""
+    first, second = np.triu_indices(p)
+    sums, places = np.zeros((len(values), len(first)), dtype), np.empty((p, p), int)
+    for rows in _in_cache(values.shape[1], len(first), least=256):
+        columns = design_at(rows).T.astype(dtype, order="C")
+        sums += values[:, rows].astype(dtype, copy=False) @ (columns[first] * columns[second]).T
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return sums[:, places]
 
 
 def _in_cache(n: int, p: int, least: int) -> list[slice]:

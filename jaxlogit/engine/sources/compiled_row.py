@@ -15,22 +15,22 @@ from jax import lax
 from jaxlib import xla_client
 
 from jaxlogit.core.arrays import as_array
-from jaxlogit.core.row_derivatives import Request, RowTerms, over_rows
+from jaxlogit.core.model import RowFunction
+from jaxlogit.core.row_derivatives import Request, RowTerms, as_requested, curvature, over_rows
 from jaxlogit.core.row_model import RowModel
 from jaxlogit.core.tracing import jitted
 from jaxlogit.engine import tuning
 
 ALIGNMENT = 64  # JAX shares a NumPy buffer only if it starts on such a boundary
-_LANES = 128  # rows in each turn of the compiled loops
-_OUTPUT_CELLS = 2**22  # at most, which matters from 32 classes
+_OUTPUT_CELLS = 2**22  # at most, which matters from 32 inputs
 
 
 class _Buffers(threading.local):
-    """A thread's input and output for rows with `n_inputs` inputs."""
+    """A thread's input and output for rows whose curvature has this `shape`."""
 
-    n_inputs = 0
-    given: np.ndarray  # the inputs, the label, the weight, and the three loops' lengths
-    found: jax.Array  # the loss, the gradient and the Hessian; each call takes over its memory
+    shape = 0, 0
+    inputs: np.ndarray  # the inputs, the label, the weight, and the three loops' lengths
+    outputs: jax.Array  # the loss, the gradient and the Hessian; each call takes over its memory
 
 
 _buffers = _Buffers()
@@ -47,25 +47,25 @@ def row_terms(
     """Return what is requested for scores (K, n), or (fits, K, n), and params (Q,) or (fits, Q)."""
     (*fits, K, n), buffers = scores.shape, _buffers
     S, count = K + params.shape[-1], math.prod(fits) * n
-    if buffers.n_inputs != S or buffers.found.is_deleted():
-        _allocate(S)
-    if count > buffers.given.shape[1]:
+    shape = 2 if model.signature.is_softmax else S, S  # of the curvature
+    if buffers.shape != shape or buffers.outputs.is_deleted():
+        _allocate(*shape)
+    if count > buffers.inputs.shape[1]:
         return _in_halves(model, request, scores, params, y, weight)
 
-    given = buffers.given[:, :count].reshape(S + 3, *fits, n)
-    given[:K], given[S], given[S + 1] = scores.swapaxes(0, -2), y, weight
+    inputs = buffers.inputs[:, :count].reshape(S + 3, *fits, n)
+    inputs[:K], inputs[S], inputs[S + 1] = scores.swapaxes(0, -2), y, weight
     if S > K:
-        given[K:S] = params.T[..., None]
-    turns = -(-count // _LANES)
-    buffers.given[-1, :3] = turns * request.value, turns, turns * (request.hessian is not None)
+        inputs[K:S] = params.T[..., None]
+    turns = -(-count // _lanes(S))
+    buffers.inputs[-1, :3] = turns * request.value, turns, turns * (request.hessian is not None)
     program = jitted(_program, (model.function.program, model.signature), (2,), True)
-    buffers.found = program(model, buffers.given, buffers.found)
-    found = np.asarray(buffers.found)[:, :count].reshape(-1, *fits, n).swapaxes(0, -2)
-    return RowTerms(
-        found[..., 0, :] if request.value else None,
-        found[..., 1 : 1 + S, :],
-        found[..., 1 + S :, :].reshape(*fits, S, S, n) if request.hessian else None,
-    )
+    buffers.outputs = program(model, buffers.inputs, buffers.outputs)
+    outputs = np.asarray(buffers.outputs)[:, :count].reshape(-1, *fits, n).swapaxes(0, -2)
+    hessian = None
+    if request.hessian:
+        hessian = as_requested(model, request, outputs[..., 1 + S :, :].reshape(*fits, *shape, n))
+    return RowTerms(outputs[..., 0, :] if request.value else None, outputs[..., 1 : 1 + S, :], hessian)
 
 
 def aligned(length: int, dtype: np.dtype | type) -> np.ndarray:
@@ -87,13 +87,13 @@ def own_device() -> jax.Device:
     return xla_client.make_cpu_client(asynchronous=False).devices()[0]  # type: ignore[attr-defined]
 
 
-def _allocate(S: int) -> None:
-    height = 1 + S + S * S
+def _allocate(rows: int, S: int) -> None:
+    height, lanes = 1 + S + rows * S, _lanes(S)
     # One more turn than is needed: a power of two would map all rows to the same cache lines.
-    length = _LANES * (1 + min(tuning.CHUNK_CELLS // S, _OUTPUT_CELLS // height) // _LANES)
-    _buffers.given = aligned((S + 3) * length, np.float64).reshape(S + 3, length)
-    _buffers.found = jax.device_put(np.zeros((height, length)), own_device(), may_alias=False)
-    _buffers.n_inputs = S
+    length = lanes * (1 + min(tuning.CHUNK_CELLS // S, _OUTPUT_CELLS // height) // lanes)
+    _buffers.inputs = aligned((S + 3) * length, np.float64).reshape(S + 3, length)
+    _buffers.outputs = jax.device_put(np.zeros((height, length)), own_device(), may_alias=False)
+    _buffers.shape = rows, S
 
 
 def _in_halves(
@@ -116,20 +116,32 @@ def _in_halves(
     return jax.tree.map(lambda *each: np.concatenate(each, axis=-1 if by_row else 0), *terms)
 
 
-def _program(model: RowModel, given: jax.Array, found: jax.Array) -> jax.Array:
-    S, first = model.n_inputs, 0
-    for order, function in enumerate([model, jax.grad(model), jax.hessian(model)]):
+def _lanes(S: int) -> int:
+    """Return the rows in each turn of the compiled loops: few enough to stay in cache."""
+    return 128 if S <= 16 else 32
 
-        def turn(index: jax.Array, found: jax.Array, function=function, first=first) -> jax.Array:  # type: ignore[no-untyped-def]
+
+def _program(model: RowModel, inputs: jax.Array, outputs: jax.Array) -> jax.Array:
+    S, lanes = model.n_inputs, _lanes(model.n_inputs)
+
+    def fill(outputs: jax.Array, function: RowFunction, first: int, order: int) -> jax.Array:
+        def turn(index: jax.Array, outputs: jax.Array) -> jax.Array:
             chunk = lax.dynamic_slice(
-                given, (0, index * _LANES), (S + 2, _LANES), allow_negative_indices=False
+                inputs, (0, index * lanes), (S + 2, lanes), allow_negative_indices=False
             )
             rows = as_array(chunk)
-            values = over_rows(function, rows[:S], rows[S], -rows[S + 1]).reshape(-1, _LANES)
+            values = over_rows(function, rows[:S], rows[S], -rows[S + 1]).reshape(-1, lanes)
             return lax.dynamic_update_slice(
-                found, values, (first, index * _LANES), allow_negative_indices=False
+                outputs, values, (first, index * lanes), allow_negative_indices=False
             )
 
-        found = lax.fori_loop(0, given[-1, order].astype(jnp.int64), turn, found)
-        first += S**order
-    return found
+        return lax.fori_loop(0, inputs[-1, order].astype(jnp.int64), turn, outputs)
+
+    def with_value(scores: jax.Array, label: jax.Array) -> jax.Array:
+        return jnp.append(*jax.value_and_grad(model)(scores, label))
+
+    if model.signature.is_softmax:  # whose value adds one logarithm to K exponentials
+        outputs = fill(outputs, with_value, 0, 1)
+    else:
+        outputs = fill(fill(outputs, model, 0, 0), jax.grad(model), 1, 1)
+    return fill(outputs, curvature(model), 1 + S, 2)

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxlogit.core.derivatives import SymmetricBlocks
-from jaxlogit.core.row_derivatives import Request, RowTerms
+from jaxlogit.core.row_derivatives import Request, RowTerms, as_requested
 from jaxlogit.core.row_model import PADDING, GroupModel, RowModel
 from jaxlogit.core.rows import Rows, Summable, scores
 from jaxlogit.engine import tuning
@@ -49,7 +49,8 @@ class GroupBlock(DesignBlock):
             gradient[..., 0, rows[is_real]] = slopes[..., : len(rows), :][..., is_real]
             gradient[..., 1:, rows[0]] = slopes[..., len(rows) :, :]
         gradient = _weighted(gradient, self.weight[..., None, :])
-        curvature = abs(gradient[..., :1, None, :]) / 2 if request.hessian else None
+        rough = abs(gradient[..., :1, None, :]) / 2
+        curvature = as_requested(model, request, rough) if request.hessian else None
         return RowTerms(
             _weighted(loss, self.weight) if request.value else None, gradient, curvature
         )

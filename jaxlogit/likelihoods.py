@@ -75,7 +75,9 @@ def multinomial_row(scores: Array, label: ArrayLike) -> Array:
     label = jnp.asarray(label, scores.dtype)
     is_known = (label >= 0) & (label < len(scores)) & (label == jnp.floor(label))
     # The label against all its rivals is a binary model, whose tails log_sigmoid keeps exact.
-    return log_sigmoid(_log_odds(scores, label) * jnp.where(is_known, 1, jnp.nan).astype(label.dtype))
+    return log_sigmoid(
+        _log_odds(scores, label) * jnp.where(is_known, 1, jnp.nan).astype(label.dtype)
+    )
 
 
 @jax.custom_jvp
@@ -85,7 +87,9 @@ def _log_odds(scores: Array, label: Array) -> Array:
 
 
 @_log_odds.defjvp
-def _log_odds_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+def _log_odds_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     log_odds, slopes = _log_odds_and_slopes(*primals)
     return log_odds, (slopes * tangents[0]).sum()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlogit.core.model import BUILT_IN, CHOICE, Likelihood, RowFunction, Values
 from jaxlogit.core.row_model import RowModel
-from jaxlogit.engine.probe import Properties, probe
+from jaxlogit.engine.probe import Properties, is_softmax, probe
 
 MOST_ORDERED_CLASSES = 128  # a row's Hessian has the square of this many entries
 
@@ -44,6 +44,9 @@ class Family:
             known = Properties(True, True, True, is_logistic, model.n_scores > 1, True, *kind)
             return cls(likelihood, model, model.flat_params(start) if start else np.zeros(0), known)
         model, flat = jax.device_get((model, model.flat_params(start)))
+        if model.n_scores > 2 and not (model.n_params or model.hyper):
+            softmax = replace(model, signature=replace(model.signature, is_softmax=True))
+            model = softmax if is_softmax(softmax) else model
         return cls(likelihood, model, flat, probe(model, flat, likelihood.name))
 
     def with_hyper(self, changes: Values) -> "Family":

@@ -11,7 +11,7 @@ from jaxlogit.engine import progress, tuning
 from jaxlogit.engine.host import load_scipy_blas
 from jaxlogit.engine.path.follow import Track, follow
 from jaxlogit.engine.path.working_set import most_columns
-from jaxlogit.engine.plan import Plan, Route, plan
+from jaxlogit.engine.plan import Plan, Route, hessian_cost, plan
 from jaxlogit.engine.preconditioned import preconditioned
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.sources.window import Windows
@@ -61,6 +61,8 @@ def minimise(
     # Newton's method takes over from a run that fails, if the whole Hessian is in reach.
     can_fall_back = objective.layout.size**2 <= tuning.HESSIAN_CELLS
     steps = min(stopping.max_steps, _QUASI_NEWTON_STEPS) if can_fall_back else stopping.max_steps
+    if chosen.otherwise is not None:
+        steps = min(steps, 2 * USUAL_STEPS + int(3 * hessian_cost(objective, chosen.otherwise)))
     most = _USUAL_HESSIANS if may_give_up else math.inf
     run = preconditioned(
         objective, passes, sample, chosen, stopping._replace(max_steps=steps), first, most
@@ -68,7 +70,7 @@ def minimise(
     left = stopping._replace(max_steps=stopping.max_steps - int(run.steps))
     is_unfinished = run.code in (Code.STALLED, Code.MAX_STEPS) or not stopping.early
     if can_fall_back and is_unfinished and left.max_steps > 0:
-        exact = Plan("newton", chosen.is_concave)
+        exact = chosen.otherwise or Plan("newton", chosen.is_concave)
         run = run.then(minimise(objective, exact, left, run.point.theta, may_give_up=may_give_up))
     return run
 

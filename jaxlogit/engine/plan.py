@@ -22,6 +22,7 @@ Route: TypeAlias = Literal[
     "optax",  # as asked for, gradient steps included
 ]
 DIAGONAL = Request("diagonal")
+_FULL, _PER_CLASS = Request("full", single=True), Request("per_class", single=True)
 _AUTO = SolverOptions()
 
 
@@ -35,6 +36,7 @@ class Plan:
     stride: int = 1  # that Hessian is of every stride-th row
     starts_on_sample: bool = False  # unless given a start, first fit those rows
     compiles_pass: bool = False  # the gradient's, for this width
+    otherwise: "Plan | None" = None  # takes over once this one has cost as much as that would
 
     def finer(self) -> "Plan":
         """Return the plan with its next better Hessian: from more rows, and at last in float64."""
@@ -72,22 +74,28 @@ def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions 
             "lbfgs" if solver == "lbfgs" else "optax", is_concave, compiles_pass=compiles_pass
         )
 
-    is_full = layout.n_scores == 1 or size <= tuning.FULL_HESSIAN
     if layout.n_scores * layout.width**2 > tuning.HESSIAN_CELLS:
         return Plan("preconditioned", is_concave, DIAGONAL, compiles_pass=compiles_pass)
-    is_full = is_full or (not is_plain and size**2 <= tuning.HESSIAN_CELLS)
-    hessian = (
-        Request("full", single=True)
-        if is_full
-        else Request("per_class", single=True)
-        if is_plain
-        else DIAGONAL
-    )
-    least = max(tuning.SAMPLE_ROWS, tuning.HESSIAN_ROWS * (size if is_full else layout.width))
-    # A sample would give a prior too much weight.
-    stride = max(min(most_stride, n // least), 1) if objective.prior is None else 1
-    starts = stride > 1 and (not is_full or is_ample(objective, stride))
-    return Plan("preconditioned", is_concave, hessian, stride, starts, compiles_pass)
+    is_ridge = not layout.coefficients(objective.penalty.unpenalised)[:, 1:].any()
+
+    def preconditioned(hessian: Request) -> Plan:
+        is_full = hessian.hessian == "full"
+        rows = tuning.RIDGE_BLOCK_ROWS if is_ridge and not is_full else tuning.HESSIAN_ROWS
+        least = max(tuning.SAMPLE_ROWS, rows * (size if is_full else layout.width))
+        # A sample would give a prior too much weight.
+        stride = max(min(most_stride, n // least), 1) if objective.prior is None else 1
+        starts = stride > 1 and (not is_full or is_ample(objective, stride))
+        return Plan("preconditioned", is_concave, hessian, stride, starts, compiles_pass)
+
+    full, per_class = (preconditioned(each) for each in (_FULL, _PER_CLASS))
+    if not is_plain:
+        fits = layout.n_scores == 1 or size**2 <= tuning.HESSIAN_CELLS
+        return full if fits else preconditioned(DIAGONAL)
+    if layout.n_scores > 1 and size > tuning.FULL_HESSIAN:
+        return per_class
+    if layout.n_scores > 1 and is_ridge and hessian_cost(objective, full) > tuning.CHEAP_HESSIAN:
+        return replace(per_class, otherwise=full)
+    return full
 
 
 def is_ample(objective: Objective[Source], stride: int) -> bool:

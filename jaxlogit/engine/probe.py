@@ -1,6 +1,7 @@
 """A likelihood's properties, found by evaluating it on a grid of scores."""
 
 from collections.abc import Hashable
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -52,6 +53,15 @@ def probe(model: RowModel, params: np.ndarray, name: str) -> Properties:
     return found
 
 
+def is_softmax(model: RowModel) -> bool:
+    """Whether a row function of several scores is the multinomial logistic one, to rounding."""
+    with np.errstate(all="ignore"):
+        found = _Probe(model, np.zeros(0))
+        return bool(
+            (abs(found.values - found.scores + np.logaddexp.reduce(found.scores)) < 1e-12).all()
+        )
+
+
 class _Probe:
     """The row function at each label, on a grid of scores, at two values of its parameters."""
 
@@ -64,9 +74,11 @@ class _Probe:
         self.values = -terms.known_loss  # (2, labels, points)
         self.slopes = -terms.gradient[:, :K]  # (2, K, labels, points)
         self.param_slopes = -terms.gradient[0, K:]  # (Q, labels, points)
-        self.hessians = np.moveaxis(
-            self._terms(HESSIAN, min(model.n_classes, 8)).known_hessian, (1, 2), (-2, -1)
-        )
+
+    @cached_property
+    def hessians(self) -> np.ndarray:
+        terms = self._terms(HESSIAN, min(self.model.n_classes, 8))
+        return np.moveaxis(terms.known_hessian, (1, 2), (-2, -1))
 
     def _terms(self, request: Request, labels: int) -> RowTerms:
         scores, y = np.tile(self.scores, (2, 1, labels)), np.arange(labels).repeat(len(_SCORES))

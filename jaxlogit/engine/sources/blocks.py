@@ -54,7 +54,9 @@ class DesignBlock(HostBlock):
     def gram(self, values: np.ndarray, single: bool = False) -> np.ndarray:
         design, (n, p) = self.design, self.design.shape
         shape, flat = (*values.shape[:-1], p, p), values.reshape(-1, n)
-        if n * p * p <= tuning.BLOCK_CELLS and design.dtype == np.float64 and len(flat) <= p:  # one product for all
+        if (
+            n * p * p <= tuning.BLOCK_CELLS and design.dtype == np.float64 and len(flat) <= p
+        ):  # one product for all
             return ((flat[:, None] * design.T).reshape(-1, n) @ design).reshape(shape)
         return _grams(
             lambda rows: design[rows], flat, p, np.float32 if single else design.dtype

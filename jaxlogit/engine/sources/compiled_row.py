@@ -65,7 +65,9 @@ def row_terms(
     hessian = None
     if request.hessian:
         hessian = as_requested(model, request, outputs[..., 1 + S :, :].reshape(*fits, *shape, n))
-    return RowTerms(outputs[..., 0, :] if request.value else None, outputs[..., 1 : 1 + S, :], hessian)
+    return RowTerms(
+        outputs[..., 0, :] if request.value else None, outputs[..., 1 : 1 + S, :], hessian
+    )
 
 
 def aligned(length: int, dtype: np.dtype | type) -> np.ndarray:

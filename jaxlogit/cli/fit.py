@@ -12,22 +12,33 @@ from jaxlogit.cli.flags import given, named_numbers
 from jaxlogit.cli.messages import KEYWORDS, speaking_of_flags
 from jaxlogit.cli.output import check_outputs
 from jaxlogit.cli.printing import as_json, as_text
+from jaxlogit.cli.values import named_values
 from jaxlogit.data.files.paths import expand
 from jaxlogit.data.load import refuse_swapped
 from jaxlogit.data.peers import Peers
 from jaxlogit.errors import warn
-from jaxlogit.inference.table import critical_value
+from jaxlogit.inference.table import Table, critical_value
+from jaxlogit.models.comparison import table
 from jaxlogit.models.decisions import check_goal
 from jaxlogit.models.fit import fit_with
 from jaxlogit.models.result import Fit
 from jaxlogit.options import check_number
 from jaxlogit.writing import replacing
 
-_PLOTS = ("plot", "plot_curves", "plot_cv", "plot_path")
+_PLOTS = ("plot", "plot_predictions", "plot_margins", "plot_curves", "plot_cv", "plot_path")
 _PICTURES = (".png", ".svg", ".pdf")
+_TABLES = {".tex": "to_latex", ".md": "to_markdown", ".html": "to_html"}
 _GOALS = ("precision", "recall", "costs")
-# In memory, in one process.
-_NEED_ROWS = ("cov", "cluster", "method", "margins", "proportional_odds", "bootstrap")
+_OF_SINGLE_ROWS = ("predictions", "margins", "diagnostics", "validate", "validate_folds")
+_NEED_ROWS = (  # in memory, in one process
+    *("cov", "cluster", "method", "anova", "proportional_odds", "bootstrap"),
+    *_OF_SINGLE_ROWS,
+)
+_NEED_ONE_OF = {
+    **dict.fromkeys(["at", "by"], ("predictions", "margins")),
+    **dict.fromkeys(["variables", "scale", "plot_margins"], ("margins",)),
+    "plot_predictions": ("predictions",),
+}
 
 
 class Flags(SimpleNamespace):
@@ -81,15 +92,22 @@ def _check(flags: Flags, job: Cluster) -> None:
             raise ValueError(f"{flag} needs held-out rows. Name their file with --evaluate.")
     if flags.proportional_odds and flags.likelihood != "ordinal":
         raise ValueError("--proportional-odds needs --likelihood ordinal.")
-    for flag in flags.among("margins", "evaluate"):
+    for flag in flags.among(*_OF_SINGLE_ROWS, "evaluate"):
         if flags.groups is not None:
             raise ValueError(f"{flag} does not apply to a model of groups. Leave it out.")
     for flag, path in flags.among(*_PLOTS).items():
         if path.suffix.lower() not in _PICTURES:
             raise ValueError(f"{flag} {path} must end in one of {', '.join(_PICTURES)}.")
+    for name, others in _NEED_ONE_OF.items():
+        for flag in () if flags.among(*others) else flags.among(name):
+            raise ValueError(f"{flag} needs {' or '.join(f'--{each}' for each in others)}.")
+    if flags.table and flags.table.suffix.lower() not in _TABLES:
+        raise ValueError(f"--table {flags.table} must end in one of {', '.join(_TABLES)}.")
+    if len(flags.among("validate", "validate_folds")) == 2:
+        raise ValueError("Give --validate or --validate-folds, not both.")
     critical_value(flags.level)
-    if flags.bootstrap is not None:
-        check_number("--bootstrap", flags.bootstrap, least=2, whole=True)
+    for flag, count in flags.among("bootstrap", "validate").items():
+        check_number(flag, count, least=2, whole=True)
     if flags.among(*_GOALS):
         check_goal(flags.precision, flags.recall, flags.costs, flags.confidence)
 
@@ -100,7 +118,7 @@ def _check_files(flags: Flags, training: list[str]) -> None:
         raise ValueError(
             "A threshold needs rows that the fit has not seen. Evaluate on another file."
         )
-    check_outputs(flags.among("save", *_PLOTS), training + held_out)
+    check_outputs(flags.among("save", "table", "diagnostics", *_PLOTS), training + held_out)
 
 
 def _cross_validate(files: list[str], target: str, keywords: dict[str, Any], flags: Flags) -> Any:
@@ -121,8 +139,25 @@ def _results(fitted: Fit, flags: Flags) -> dict[str, Any]:
     }
     if flags.odds_ratios:
         found["odds_ratios"] = found["summary"].odds_ratios
+    if flags.anova:
+        method = {"profile": "lr"}.get(flags.method, flags.method)
+        found["anova"] = fitted.anova(flags.cov, method, cluster=flags.cluster)
+    if flags.wald_test:
+        tests = [fitted.wald_test(x, flags.cov, cluster=flags.cluster) for x in flags.wald_test]
+        found["wald_test"] = Table.joined(tests)
+    means = given(cov=flags.cov, at=named_values("--at", flags.at, fitted.encoding), by=flags.by)
+    if flags.predictions:
+        found["predictions"] = fitted.predictions(**means, **shared)
     if flags.margins:
-        found["margins"] = fitted.margins(cov=flags.cov, **shared)
+        variables = named_values("--variables", flags.variables, fitted.encoding)
+        found["margins"] = fitted.margins(
+            variables=variables, **given(scale=flags.scale), **means, **shared
+        )
+    if flags.among("validate", "validate_folds"):
+        how = given(
+            folds=flags.validate_folds, seed=flags.seed, cluster=flags.validate and flags.cluster
+        )
+        found["validation"] = fitted.validate(flags.validate, **how)
     if flags.proportional_odds:
         found["proportional_odds"] = fitted.proportional_odds_test(flags.cov, cluster=flags.cluster)
     if flags.bootstrap is not None:
@@ -145,6 +180,20 @@ def _save(fitted: Fit, results: dict[str, Any], flags: Flags) -> None:
         elif chosen is not None:
             warn("No threshold attains the requirement, so the saved model predicts at 0.5.")
         fitted.save(flags.save)
+    if flags.table:
+        paper = table(
+            fitted,
+            flags.odds_ratios,
+            **{name: getattr(flags, name) for name in ("cov", "method", "level", "cluster")},
+        )
+        with replacing(flags.table) as draft:
+            draft.write_text(getattr(paper, _TABLES[flags.table.suffix.lower()])(), "utf-8")
+    if flags.diagnostics:
+        with replacing(flags.diagnostics) as draft:
+            fitted.diagnostics().to_csv(draft, index_label="row")
+    for name in ("predictions", "margins"):
+        if path := getattr(flags, f"plot_{name}"):
+            _save_figure(results[name].plot(), path)
     if flags.plot:
         _save_figure(fitted.plot(results["summary"]), flags.plot)
     if flags.plot_curves:

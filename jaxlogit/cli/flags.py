@@ -11,6 +11,7 @@ from jaxlogit.errors import suggest
 SWITCH = {"action": "store_true"}
 ON_OFF = {"action": BooleanOptionalAction}
 NUMBERS = {"type": float, "nargs": "+"}
+SEVERAL = {"nargs": "+", "action": "extend"}
 MISSING = {"choices": ("error", "drop")}
 FORMATS = {"choices": ("png", "svg", "pdf")}
 FILES = "A CSV, Parquet, Excel or Stata file, a Parquet folder, or a glob in quotes."
@@ -114,20 +115,41 @@ def _fit(command: Parser) -> None:
     add("--tol X", "The tolerance at which to stop.", type=float)
     add("--max-steps N", "The most updates to make.", type=int)
     add("--batch-size N", "Rows in each minibatch of the gradient solver.", type=int)
-    add("--seed N", "For minibatches, folds and the bootstrap. By default 0.", type=int)
+    add("--seed N", "For minibatches, folds and resamples. By default 0.", type=int)
     add("--stop-early", "Whether to stop on convergence. By default it does.", **ON_OFF)
 
     add = command.section("inference")
     errors = ("model", "hc0", "hc1", "hc2", "hc3")
     add("--cov", "Model-based errors (the default without --weights), or robust.", choices=errors)
-    add("--cluster COLUMN", "Groups, for cluster-robust errors and for the bootstrap to resample.")
+    about = "Groups, for cluster-robust errors and to resample. Give it twice for two-way errors."
+    add("--cluster COLUMN", about, action="append")
     tests = ("wald", "profile")
     add("--method", "Wald tests, or likelihood ratios (the default with --firth).", choices=tests)
     add("--level P", "The coverage of the intervals.", type=float, default=0.95)
     add("--odds-ratios", "Add the odds ratios, with their intervals.", **SWITCH)
-    add("--margins", "Add the average marginal effect of each variable.", **SWITCH)
+    add("--anova", "Add a type II test of each term.", **SWITCH)
+    add("--wald-test TERMS", 'Add a joint test of terms, such as "age + C(race)".', action="append")
     add("--proportional-odds", "Add a test of them, with --likelihood ordinal.", **SWITCH)
     add("--bootstrap N", "Add a bootstrap with this many replicates.", type=int)
+    about = "Write the coefficients, or the --odds-ratios, as a paper's .tex, .md or .html table."
+    add("--table FILE", about, type=Path)
+
+    add = command.section("predictions and effects", "Both are means over the rows.")
+    add("--predictions", "Add the mean probability, with its interval.", **SWITCH)
+    add("--margins", "Add the average marginal effect of each variable.", **SWITCH)
+    about = "Set a variable in every row: age=30,50, age=20:60:41, or age for its whole range."
+    add("--at NAME[=VALUES]", about, **SEVERAL)
+    add("--by COLUMN", "Take the means within each subgroup.", **SEVERAL)
+    about = "Whose effects to give, by default all. age=30,50 compares those values."
+    add("--variables NAME[=VALUES]", about, **SEVERAL)
+    scales = ("difference", "ratio", "odds_ratio")
+    add("--scale", "Of the effects. By default, differences of probabilities.", choices=scales)
+
+    add = command.section("checks")
+    add("--diagnostics FILE", "Write each row's residuals and influence, as CSV.", type=Path)
+    add("--validate N", "Add metrics corrected for overfit by this many resamples.", type=int)
+    about = "Or by cross-validation, in this many folds or a column's."
+    add("--validate-folds N|COLUMN", about, type=count_or_name)
 
     add = command.section("with --penalty cv")
     add("--folds N|COLUMN", "A number of stratified folds, by default 5, or a column of labels.")
@@ -143,6 +165,8 @@ def _fit(command: Parser) -> None:
 
     add = command.section("plots", "Each goes to a PNG, SVG or PDF file.")
     add("--plot FILE", "The coefficients and their intervals.", type=Path)
+    add("--plot-predictions FILE", "The --predictions, against --at and --by.", type=Path)
+    add("--plot-margins FILE", "The --margins.", type=Path)
     add("--plot-curves FILE", "Held-out ROC, precision-recall and calibration curves.", type=Path)
     add("--plot-cv FILE", "The cross-validated log loss at each penalty.", type=Path)
     add("--plot-path FILE", "The coefficients at each penalty.", type=Path)
@@ -163,6 +187,8 @@ def _predict(command: Parser) -> None:
     about = "Predict the positive class above this. By default the saved threshold, or 0.5."
     add("--threshold P", about, type=float)
     add("--out FILE", "The file to write. By default, standard output.", type=Path)
+    add("--intervals", "Add a lower and an upper limit for each probability.", **SWITCH)
+    add("--level P", "Their coverage. By default 0.95.", type=float)
     about = "A column to copy to the output, such as an identifier. It may be repeated."
     add("--keep COLUMN", about, action="append")
     about = "With missing, a row with a level that the fit never saw gets empty cells."

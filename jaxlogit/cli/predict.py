@@ -21,6 +21,9 @@ from jaxlogit.data.files.paths import expand
 from jaxlogit.data.labels import as_list
 from jaxlogit.data.names import spell
 from jaxlogit.errors import warn
+from jaxlogit.inference.response import refuse_groups
+from jaxlogit.inference.table import LEVEL, critical_value
+from jaxlogit.models.effects import design_predictions
 from jaxlogit.models.result import Fit
 from jaxlogit.models.saving import load
 from jaxlogit.text import printable, spreadsheet_safe
@@ -36,12 +39,15 @@ def predict(
     out: Path | None,
     keep: list[str] | None,
     groups: str | None,
+    intervals: bool,
+    level: float | None,
     **flags: Any,
 ) -> int:
     keep = list(dict.fromkeys(keep or ()))
     with speaking_of_flags():
         fitted = load(model)
         fitted = fitted if threshold is None else fitted.with_threshold(threshold)
+        level = _checked_level(fitted, intervals, level)
         check_outputs({"--out": out} if out else {}, [model, *expand(data)])
         encoding = replace(fitted.encoding, **given(missing=flags.pop("missing")))
         reading = given(keep=keep, memory_limit=_MEMORY, **flags)
@@ -53,17 +59,42 @@ def predict(
         else:
             designs = encoding.designs(data, **reading)
         if out is None:
-            _write(fitted, designs, keep, sys.stdout)
+            _write(fitted, designs, keep, level, sys.stdout)
         else:
             with replacing(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-                _write(fitted, designs, keep, file)
+                _write(fitted, designs, keep, level, file)
     return 0
 
 
-def _write(fitted: Fit, designs: Iterable[Design], keep: Sequence[str], file: TextIO) -> None:
+def _checked_level(fitted: Fit, intervals: bool, level: float | None) -> float | None:
+    """Return the coverage of the intervals, or None for none."""
+    if not intervals:
+        if level is not None:
+            raise ValueError("--level needs --intervals.")
+        return None
+    refuse_groups(fitted.family, "--intervals")
+    if (errors := fitted._errors_for()).covariance is None:
+        raise ValueError(f"{errors.notes[0]} Leave out --intervals.")
+    critical_value(level := LEVEL if level is None else level)
+    return level
+
+
+def _limits(fitted: Fit, design: Design, level: float) -> np.ndarray:
+    """Return the lower limit of each class's probability, and then each upper limit."""
+    numbers = design_predictions(fitted, design, fitted._errors_for(), level)
+    count = 1 if fitted.family.model.is_binary else len(fitted.classes)
+    limits = np.stack([numbers["lower"], numbers["upper"]]).reshape(2, count, -1)
+    limits = np.concatenate([1 - limits[::-1], limits], axis=1) if count == 1 else limits
+    return np.concatenate(limits[:, ::-1] if fitted.positive == fitted.classes[0] else limits)
+
+
+def _write(
+    fitted: Fit, designs: Iterable[Design], keep: Sequence[str], level: float | None, file: TextIO
+) -> None:
     shown = printable if file.isatty() else str
     names = list(map(shown, as_list(fitted.classes)))
     added = [*(f"probability_{name}" for name in names), "prediction"]
+    added += [f"{end}_{name}" for end in ("lower", "upper") for name in names if level]
     if taken := set(keep).intersection(added):
         raise ValueError(f"--keep {min(taken)} would repeat a column of the output. Rename it.")
     header = [*(spreadsheet_safe(shown(name)) for name in keep), *added]
@@ -81,7 +112,9 @@ def _write(fitted: Fit, designs: Iterable[Design], keep: Sequence[str], file: Te
         )
         if batch == 0:  # only now, so that bad input leaves no header behind
             file.write(_csv([pa.array([name]) for name in header]))
-        file.write(_csv([*kept, *columns, labels.take(codes)]))
+        limits = _limits(fitted, design, level) if level and len(proba) else np.zeros((0, 0))
+        ends = [pa.array(each, mask=np.isnan(each)) for each in limits]
+        file.write(_csv([*kept, *columns, labels.take(codes), *ends]))
         n_blank += int(blank.sum())
         n_incomplete += 0 if design.complete is None else int((~design.complete).sum())
         n_unseen += design.n_unseen

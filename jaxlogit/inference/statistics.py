@@ -9,11 +9,11 @@ from jaxlogit.core.objective import Objective
 from jaxlogit.core.rows import scores
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.minimise import newton
-from jaxlogit.engine.predict import probabilities
 from jaxlogit.engine.problem import Problem, class_sizes
 from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.inference import rows
 from jaxlogit.inference.information import identified, is_settled
+from jaxlogit.inference.response import Response
 from jaxlogit.solvers.loop import Stopping
 
 NAMES = ("loglik", "null_loglik", "deviance", "aic", "bic", "pseudo_r2", "df_model", "n_rows")
@@ -40,7 +40,7 @@ def log_likelihood(estimate: Estimate) -> float:
 def statistics(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
     """The statistics, and why any of them are NaN."""
     problem, free = estimate.problem, identified(estimate)
-    n = rows.observations(estimate)
+    n, counts = _counts(estimate)
     constant, saturated = _grouped_terms(estimate)
     loglik, null = estimate.loglik + constant, _null_loglik(estimate) + constant
     rank = int(free.sum())
@@ -57,7 +57,7 @@ def statistics(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
         }
     if (grouping := problem.dataset.grouping) is not None:
         stats |= {"n_groups": len(grouping.starts), "n_groups_left_out": grouping.n_left_out}
-    stats |= _counts(estimate)
+    stats |= counts
     if not problem.family.model.is_grouped:
         stats["df_resid"] = n - rank
     notes = []
@@ -82,28 +82,29 @@ def statistics(estimate: Estimate) -> tuple[dict[str, float], list[str]]:
     return stats, notes
 
 
-def _counts(estimate: Estimate) -> dict[str, float]:
-    """Return the number of outcomes, and of two classes how many were positive, unweighted."""
+def _counts(estimate: Estimate) -> tuple[float, dict[str, float]]:
+    """Return `rows.observations`; and the outcomes, and of two classes the events, unweighted."""
     dataset = estimate.problem.dataset.without_class_weight()
 
     def part(block: DesignBlock, span: slice) -> np.ndarray:
-        outcomes = rows.copies(dataset, block.weight, span)
-        outcomes = outcomes if dataset.trials is None else outcomes * dataset.trials[span]
-        return np.array([outcomes.sum(), outcomes @ dataset.y[span]])
+        copies = rows.copies(dataset, block.weight, span)
+        outcomes = copies if dataset.trials is None else copies * dataset.trials[span]
+        return np.array([copies.sum(), outcomes.sum(), (outcomes * dataset.y[span]).sum()])
 
-    n_outcomes, n_events = rows.total(estimate.source.without_columns(), part).round(6).tolist()
+    n, n_outcomes, n_events = rows.total(estimate.source.without_columns(), part).round(6).tolist()
+    n = n if dataset.grouping is None else rows.observations(estimate)
     if len(dataset.encoding.classes) > 2 or dataset.soft:
-        return {"n_outcomes": n_outcomes}
-    return {"n_outcomes": n_outcomes, "n_events": n_events}
+        return n, {"n_outcomes": n_outcomes}
+    return n, {"n_outcomes": n_outcomes, "n_events": n_events}
 
 
 def _pearson(estimate: Estimate) -> float:
     """Return Pearson's chi-square of rows with trials."""
     layout, theta = estimate.layout, estimate.run.point.theta
+    response = Response(estimate.problem.family, every_class=True)
 
     def part(block: DesignBlock) -> float:
-        linear = scores(block, layout.coefficients(theta)).T
-        q, p = probabilities(estimate.problem.family, linear, layout.params(theta)).T
+        q, p = response(scores(block, layout.coefficients(theta)), layout.params(theta))[0]
         gap = block.y * q - (1 - block.y) * p
         return np.where((block.weight > 0) & (gap != 0), block.weight * gap**2 / (p * q), 0).sum()
 

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,17 @@ class Table:
     columns: Mapping[str, Any]  # tuples of labels, such as "term", and then arrays of numbers
     level: float
     notes: tuple[str, ...]  # why any number is NaN, and what else a reader must know
+
+    @staticmethod
+    def joined(tables: "Sequence[Table]") -> "Table":
+        """The rows of tables that have the same heading and columns."""
+        first = tables[0]
+        parts = {name: [each.columns[name] for each in tables] for name in first.columns}
+        columns = {
+            k: sum(x, ()) if k in first.labels else np.concatenate(x) for k, x in parts.items()
+        }
+        notes = dict.fromkeys(note for each in tables for note in each.notes)
+        return Table(first.heading, columns, first.level, tuple(notes))
 
     @property
     def table(self) -> "pd.DataFrame":

@@ -46,7 +46,7 @@ class _Row(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Table):
+class ModelTable(Table):
     """Models side by side. Every cell is text."""
 
     titles: tuple[str, ...]  # as printed, where each column of p-values is just "p"
@@ -67,7 +67,7 @@ def table(
     method: str | None = None,
     level: float = LEVEL,
     cluster: object = None,
-) -> Comparison:
+) -> ModelTable:
     """Models side by side, with intervals, p-values, a row for each baseline, and their sizes.
 
     Parameters
@@ -120,7 +120,7 @@ def table(
     notes = [f"{quantity}."] * (not isinstance(fits, Fit)) + _notes(summaries)
     if exponentiate and any(row.is_parameter for row in ordered):
         notes.append("The likelihood's own parameters are not exponentiated.")
-    return Comparison((), columns, level, tuple(notes), tuple(titles), n_labels)
+    return ModelTable((), columns, level, tuple(notes), tuple(titles), n_labels)
 
 
 def _named(fits: object) -> dict[str, Fit]:

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxlogit.data.design import Design
 from jaxlogit.engine.host import host_settings
-from jaxlogit.inference.information import confirmed, refuse_wide
+from jaxlogit.inference.covariance import Errors
+from jaxlogit.inference.information import refuse_wide
 from jaxlogit.inference.layout import outcome_labels
 from jaxlogit.inference.response import Response, refuse_groups
 from jaxlogit.inference.table import LEVEL, Table, critical_value, spelt
@@ -131,8 +133,7 @@ def predictions(
     if offset is not None:
         raise ValueError("offset is for new rows. The training rows keep their own.")
     with fit._rows("predictions without data") as estimate:
-        confirmed(estimate)
-        table = average_predictions(estimate, fit._errors_for(cov, cluster), level, at, by)
+        table = average_predictions(estimate, fit._errors_of(estimate, cov, cluster), level, at, by)
     variables = _for_plots(fit, table.labels, at) or {"rows": table.labels["term"]}
     return Predictions(**vars(table), outcome=outcome, _variables=variables)
 
@@ -173,12 +174,26 @@ def margins(
     refuse_groups(fit.family, "margins")
     with fit._rows("margins") as estimate:
         refuse_wide(estimate, "margins")
-        confirmed(estimate)
-        errors = fit._errors_for(cov, cluster)
+        errors = fit._errors_of(estimate, cov, cluster)
         table = effects.margins(estimate, errors, level, variables, at, by, scale)
     return Margins(
         **vars(table), scale=scale, _variables=_for_plots(fit, table.labels, at) if at else {}
     )
+
+
+def design_predictions(
+    fit: "Fit", design: Design, errors: Errors, level: float
+) -> dict[str, np.ndarray]:
+    """Return a table's numbers for rows already encoded. It gives NaN without a warning."""
+    from jaxlogit.inference.predictions import row_predictions
+
+    scores = fit.design_scores(design)
+    scores[~design.is_complete] = np.nan
+    with host_settings():
+        response, is_separated = Response(fit.family), bool(fit.separated)
+        return row_predictions(
+            response, errors.covariance, design.X, scores, fit._params, level, is_separated
+        )
 
 
 def _of_rows(
@@ -190,18 +205,10 @@ def _of_rows(
     level: float,
     outcome: str,
 ) -> Predictions:
-    from jaxlogit.inference.predictions import row_predictions
-
     design, errors = fit._design(data, offset, None), fit._errors_for(cov, cluster)
-    scores = fit._with_warning(fit.design_scores(design), design)
-    if design.complete is not None:
-        scores[~design.complete] = np.nan
-    with host_settings():
-        response, is_separated = Response(fit.family), bool(fit.separated)
-        numbers = row_predictions(
-            response, errors.covariance, design.X, scores, fit._params, level, is_separated
-        )
-    n, C = len(scores), len(response.labels)
+    numbers, n = design_predictions(fit, design, errors, level), design.X.shape[0]
+    fit._with_warning(numbers["estimate"][:n, None], design)
+    C = 1 if fit.family.model.is_binary else len(fit.classes)
     labels = {"class": tuple(k for k in outcome_labels(fit.encoding) for _ in range(n))}
     columns = (labels if C > 1 else {}) | {"term": tuple(range(n)) * C}
     varying = {name: values * C for name, values in _varying(fit, data).items()}
@@ -209,7 +216,7 @@ def _of_rows(
         (*fit._named().summary.about, errors.described("Probabilities of new rows")),
         columns | numbers,
         level,
-        (*errors.notes, *[_AT_LIMIT] * is_separated),
+        (*errors.notes, *[_AT_LIMIT] * bool(fit.separated)),
         outcome,
         (labels if C > 1 else {}) | (varying or {"row": columns["term"]}),
         pandas_index(data),

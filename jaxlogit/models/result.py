@@ -24,7 +24,7 @@ from jaxlogit.inference.bootstrap import Bootstrap, bootstrap
 from jaxlogit.inference.covariance import MOST_KEPT, Errors
 from jaxlogit.inference.estimability import Span
 from jaxlogit.inference.estimates import Estimates
-from jaxlogit.inference.information import changed
+from jaxlogit.inference.information import changed, confirmed
 from jaxlogit.inference.layout import listed, listing, term_names
 from jaxlogit.inference.likelihood_ratio import LRTest, likelihood_ratio
 from jaxlogit.inference.limits import DataLimit
@@ -286,7 +286,7 @@ class Fit:
                 return kept.at_level(level)
         with self._rows("That summary") as estimate:
             summary = summarise(
-                estimate, self._errors_for(cov, cluster), cov, method, level, cluster
+                estimate, self._errors_of(estimate, cov, cluster), cov, method, level, cluster
             )
         if is_default and method is None and level == LEVEL:
             object.__setattr__(self, "_summary", summary)
@@ -328,7 +328,7 @@ class Fit:
         if summary is None and self._estimate is not None:
             try:
                 with self._rows("summary") as estimate:
-                    summary = summarise(estimate, self._errors_for(), in_memory=in_memory)
+                    summary = summarise(estimate, self._errors_of(estimate), in_memory=in_memory)
             except DataError as error:
                 bare, note = bare_summary(self._estimate), f"Only the estimates were kept. {error}"
                 warn(note)
@@ -344,17 +344,26 @@ class Fit:
         return Estimates(summary, self.encoding, layout, theta, self._span, is_invariant)
 
     def _errors_for(self, cov: str | None = None, cluster: object = None) -> Errors:
-        is_default = cov is None and cluster is None
-        if is_default and self._errors is not None:
-            return self._errors
-        if is_default and self._estimate is None:
-            return Errors.withheld(
+        """Return the errors, without reading the rows if they were kept."""
+        if cov is None and cluster is None and (self._errors or self._estimate is None):
+            return self._errors or Errors.withheld(
                 f"this model kept no covariance, as it has over {MOST_KEPT} coefficients or was "
                 "saved by version 0.1.0. Fit it again with the rows in memory"
             )
         with self._rows("That covariance") as estimate:
-            errors = Errors.of(estimate, cov, cluster)
-        if is_default and (errors.covariance is None or listed(estimate).sum() <= MOST_KEPT):
+            return self._errors_of(estimate, cov, cluster)
+
+    def _errors_of(
+        self, estimate: Estimate, cov: str | None = None, cluster: object = None
+    ) -> Errors:
+        """Return the errors, and confirm that the rows are still those of the fit."""
+        if cov is not None or cluster is not None:
+            return Errors.of(estimate, cov, cluster)
+        if self._errors is not None:
+            confirmed(estimate)
+            return self._errors
+        errors = Errors.of(estimate, None, None)
+        if errors.covariance is None or listed(estimate).sum() <= MOST_KEPT:
             object.__setattr__(self, "_errors", errors)
         return errors
 

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,6 +15,7 @@ from jaxlogit.data.dataset import row_column
 from jaxlogit.engine.folds import check_folds_are_no_term
 from jaxlogit.inference.table import Table
 from jaxlogit.models.cross_validation import CrossValidation, cross_validate
+from jaxlogit.models.effects import Margins, Predictions
 from jaxlogit.models.fit import fit as fit_data
 from jaxlogit.models.result import Fit
 from jaxlogit.runner.batch import case_settings
@@ -46,8 +49,16 @@ class Analysis:
 
         if isinstance(result, Table):
             numbers = {"table": result.table, "notes": result.notes, **getattr(result, "stats", {})}
-            is_legible = fit.terms and len(result.table) <= MOST_TERMS
-            plots = [fit.plot(result)] if is_legible else []
+            plots = []
+            if isinstance(result, Predictions | Margins):
+                with suppress(ValueError):  # too many lines to draw
+                    plots = [result.plot()]
+            elif fit.terms and "estimate" in result.columns and len(result.table) <= MOST_TERMS:
+                plots = [fit.plot(result)]
+        elif isinstance(result, pd.DataFrame):
+            return cls(
+                name, settings, result, fit, {"table": result}, result.to_string(index=False), []
+            )
         elif isinstance(result, CrossValidation):
             numbers, plots = (
                 result.to_dict(),
@@ -99,24 +110,46 @@ def analyse(sections: dict[str, Section], case: PlannedRun, sample: Sample) -> l
         fit = fit_data(train.data, train.target, **train.keywords, **vars(case.model.options))
     for name, section in sections.items():
         keywords, arguments = section.model_dump(exclude_none=True), []
-        if "cluster" in keywords and is_scaled:  # scaled rows hold only the terms
-            cluster = row_column(sample.whole, keywords["cluster"], "cluster")
-            keywords["cluster"] = cluster[sample.training_rows]
+        for key in keywords.keys() & {"cluster", "by", "folds"} if is_scaled else ():
+            keywords[key] = _unscaled(sample, keywords[key], key)
         if name in NEED_HOLDOUT and (test := sample.test) is not None:
             arguments, keywords = [test.data, test.target], keywords | test.keywords
-        result = getattr(fit, name)(*arguments, **keywords)
+        method = (
+            partial(_most_influential, fit, sample) if name == "diagnostics" else getattr(fit, name)
+        )
+        result = method(*arguments, **keywords)
         if is_scaled and isinstance(result, Table):
             result = replace(result, notes=(*result.notes, _SCALED))
         analyses.append(Analysis.of(name, settings, result, fit))
     return analyses
 
 
+def _unscaled(sample: Sample, given: int | str | list[str], key: str) -> object:
+    """Return named columns in the training rows, since scaled rows hold only the terms."""
+    if isinstance(given, list):
+        return [_unscaled(sample, name, key) for name in given]
+    if isinstance(given, int):
+        return given
+    if key == "folds":
+        check_folds_are_no_term(sample.whole, given)
+    return pd.Series(row_column(sample.whole, given, key)[sample.training_rows], name=given)
+
+
+def _most_influential(fit: Fit, sample: Sample, rows: int) -> pd.DataFrame:
+    """Return some rows' diagnostics. `row` is the place among the data's rows, from 0."""
+    kept = sample.whole.kept
+    places = sample.training_rows if kept is None else np.flatnonzero(kept)[sample.training_rows]
+    found = fit.diagnostics().set_axis(pd.Index(places, name="row")).reset_index()
+    order = found.assign(size=found.deviance.abs()).sort_values(
+        ["cooks_distance", "size"], ascending=False
+    )
+    return found.loc[order.index[:rows]].reset_index(drop=True)
+
+
 def _cross_validate(
     sample: Sample, case: PlannedRun, folds: Any, **keywords: Any
 ) -> CrossValidation:
-    if isinstance(folds, str) and case.data.section.scale:
-        check_folds_are_no_term(sample.whole, folds)
-        folds = row_column(sample.whole, folds, "folds")[sample.training_rows]
+    folds = _unscaled(sample, folds, "folds") if case.data.section.scale else folds
     keywords |= sample.train.keywords | vars(case.model.options)
     del keywords["penalty"]
     return cross_validate(sample.train.data, sample.train.target, folds=folds, **keywords)

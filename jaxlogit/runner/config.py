@@ -74,7 +74,7 @@ def read_config(source: ConfigSource, overrides: Iterable[str] = ()) -> tuple[Co
 def read_presentation(source: str | os.PathLike[str]) -> dict[str, Any]:
     """Return the title, claims and figures that a config sets. It may have nothing else."""
     given = _parse(_find(Path(source).expanduser()))
-    others = Config.model_fields.keys() - Presentation.model_fields.keys()
+    others = Config.attributes().keys() - Presentation.attributes().keys()
     found = checked(Presentation, {key: given[key] for key in given if key not in others})
     return {key: getattr(found, key) for key in found.model_fields_set}
 

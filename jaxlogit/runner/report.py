@@ -23,8 +23,13 @@ from jaxlogit.text import printable
 _HEADINGS = {
     "cross_validate": "Cross-validation",
     "summary": "Coefficients",
+    "anova": "Tests of each term",
+    "wald_test": "Joint test",
+    "predictions": "Mean predictions",
     "margins": "Average marginal effects",
     "bootstrap": "Bootstrap",
+    "diagnostics": "The most influential rows",
+    "validate": "Internal validation",
     "evaluate": "On held-out rows",
     "threshold": "Threshold",
 }

@@ -13,10 +13,14 @@ from jaxlogit.options import DataOptions, ModelOptions, SolverOptions
 
 Scalar = bool | int | float | str
 Where = dict[str, Scalar | list[Scalar]]
+Names = str | list[str]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Scale = Literal["linear", "log", "symlog"]
 Format = Literal["png", "svg", "pdf"]
-ANALYSES = ("cross_validate", "summary", "margins", "bootstrap", "evaluate", "threshold")
+ANALYSES = (
+    *("cross_validate", "summary", "anova", "wald_test", "predictions", "margins", "bootstrap"),
+    *("diagnostics", "validate", "evaluate", "threshold"),
+)
 _MOST_DRAWN_CELLS = 200_000_000
 
 
@@ -33,15 +37,22 @@ def _check_reference(key: str, value: str, example: str) -> None:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        strict=True, extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True
+    )
+
+    @classmethod
+    def attributes(cls) -> dict[str, str]:
+        """Each key's attribute. They differ where pydantic has taken the name."""
+        return {each.alias or name: name for name, each in cls.model_fields.items()}
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
             for key in given:
-                if key not in cls.model_fields:
-                    raise ValueError(unknown_key(key, list(cls.model_fields)))
+                if key not in cls.model_fields and key not in cls.attributes():
+                    raise ValueError(unknown_key(key, list(cls.attributes())))
         return given
 
     def keywords(self, options: Any) -> dict[str, Any]:
@@ -254,27 +265,58 @@ class Figure(Section):
         return [self.by] if isinstance(self.by, str) else self.by or []
 
 
+class Tested(Section):
+    cov: Literal["model", "hc0", "hc1", "hc2", "hc3"] | None = None
+    cluster: Names | None = None
+
+
 class Interval(Section):
     level: float = Field(default=0.95, gt=0, lt=1)
-    cluster: str | None = None
 
 
-class Margins(Interval):
-    cov: Literal["model", "hc0", "hc1", "hc2", "hc3"] | None = None
-
-
-class Summary(Margins):
+class Summary(Tested, Interval):
     method: Literal["wald", "profile"] | None = None
 
 
+class Anova(Tested):
+    method: Literal["lr", "wald"] | None = None
+
+
+class WaldTest(Tested):
+    hypothesis: Names
+
+
+class MeanPredictions(Tested, Interval):
+    at: Names | Where | None = None
+    by: Names | None = None
+
+
+class Effects(MeanPredictions):
+    variables: Names | Where | None = None
+    scale: Literal["difference", "ratio", "odds_ratio"] | None = None
+
+
 class Bootstrap(Interval):
+    cluster: str | None = None
     replicates: int = Field(1000, ge=2, le=MOST_MEMBERS)
     seed: Seed = 0
+
+
+class Diagnostics(Section):
+    rows: int = Field(20, ge=1)  # the most influential, which are reported
+
+
+class Validate(Section):
+    bootstrap: int | None = Field(None, ge=2, le=MOST_MEMBERS)
+    folds: Annotated[int, Field(ge=2)] | str | None = None
+    seed: Seed = 0
+    cluster: str | None = None
 
 
 class Evaluate(Section):
     threshold: float = Field(0.5, ge=0, le=1)
     bins: int = Field(10, ge=1)
+    level: float | None = Field(None, gt=0, lt=1)
 
 
 class Threshold(Section):
@@ -321,8 +363,13 @@ class Config(Presentation):
     paths: dict[str, str] = {}  # where each file is, by the name that the config gives it
     cross_validate: CrossValidate | None = None
     summary: Summary | None = None
-    margins: Margins | None = None
+    anova: Anova | None = None
+    wald_test: WaldTest | None = None
+    predictions: MeanPredictions | None = None
+    margins: Effects | None = None
     bootstrap: Bootstrap | None = None
+    diagnostics: Diagnostics | None = None
+    validation: Validate | None = Field(None, alias="validate")
     evaluate: Evaluate | None = None
     threshold: Threshold | None = None
 
@@ -355,7 +402,8 @@ class Config(Presentation):
     @property
     def analyses(self) -> dict[str, Section]:
         """The methods to call on each default fit. One lone fit gets its summary unasked."""
-        asked = {name: getattr(self, name) for name in ANALYSES if getattr(self, name) is not None}
+        sections = {name: getattr(self, self.attributes()[name]) for name in ANALYSES}
+        asked = {name: section for name, section in sections.items() if section is not None}
         is_lone = not (self.solvers or self.grid or self.data.is_simulation)
         return asked or ({"summary": Summary()} if is_lone else {})
 

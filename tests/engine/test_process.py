@@ -50,6 +50,7 @@ def test_after_the_first_fit_no_shape_and_no_method_compiles():
                     fit = jl.fit(X, y)
                     fit.summary(), fit.summary(cov="hc3"), fit.margins(), fit.bootstrap(10)
                     fit.anova(), fit.wald_test("x0"), fit.predictions(X), fit.predictions(at="x0")
+                    fit.diagnostics(), fit.validate(2)
                     jl.fit(sparse.csr_array(X), y, penalty=0.01, l1_ratio=1)
                     jl.path(X, y, penalties=7, l1_ratio=1), jl.cross_validate(X, y, penalties=5)
                     frame = pd.DataFrame({"x": X[:, 0], "g": X[:, -1] ** 2 > 0.3, "y": y})

@@ -228,7 +228,8 @@ def test_a_penalised_fit_has_predictions_and_no_intervals():
         assert "penalised" in found.notes[0]
 
 
-def test_memory_does_not_grow_with_the_grid():
+def test_memory_does_not_grow_with_the_grid(monkeypatch):
+    monkeypatch.setattr("jaxlogit.engine.threads.workers", lambda: 1)  # two peaks may not overlap
     fit, peaks = jl.fit(*binary(5000)), []
     for size in (128, 128, 1280):
         tracemalloc.start()
@@ -285,3 +286,13 @@ def test_a_spline_warns_outside_its_range_and_new_rows_take_no_grid(fit, spline)
         spline.predictions(at={"age": 80})
     with pytest.raises(ValueError, match="average over the training rows"):
         fit.predictions(real("fair"), by="kids")
+
+
+def test_nearly_collinear_terms_predict_as_their_orthogonal_form_does():
+    X, y = binary()
+    table = pd.DataFrame({"t": 2015 + 3 * X[:, 0], "z": X[:, 1], "y": y})
+    raw, plain = (jl.fit(table, f"y ~ {t} + z") for t in ("t + I(t**2) + I(t**3)", "poly(t, 3)"))
+    for ask in (lambda fit: fit.margins(), lambda fit: fit.predictions(at={"t": 2020})):
+        close(ask(raw).table[BOTH], ask(plain).table[BOTH], 1e-5)
+    saved = pickle.loads(pickle.dumps(raw))
+    close(saved.predictions(table).table[BOTH], plain.predictions(table).table[BOTH], 1e-5)

@@ -251,3 +251,19 @@ def test_past_the_limit_it_keeps_none(monkeypatch):
 def test_mistakes_are_named(fit, call, message):
     with pytest.raises(ValueError, match=message):
         call(fit)
+
+
+@pytest.mark.filterwarnings("ignore:The classes are separated")
+@pytest.mark.parametrize(
+    ("sample", "n", "likelihood"),
+    [(binary, 60_000, None), (multinomial, 700, None), (multinomial, 700, "ordinal")],
+)
+def test_beside_a_separated_level_each_term_has_the_test_of_two_fits(sample, n, likelihood):
+    X, y = sample(n, 12)
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, rare=(np.arange(n) < 20) & (y == 0))
+    model = jl.fit(table, "y ~ .", likelihood=likelihood)
+    found = model.anova().table.set_index("term")
+    assert "rare" in model.separated
+    for term in ("x3", "rare"):
+        expected = jl.lr_test(jl.fit(table, f"y ~ . - {term}", likelihood=likelihood), model)
+        close(found.loc[term], expected, 1e-5, 1e-6)

@@ -22,7 +22,6 @@ from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.minimise import minimise, newton
 from jaxlogit.engine.plan import plan
 from jaxlogit.engine.problem import Problem
-from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.verdict import needs_proof
 from jaxlogit.options import ModelOptions, SolverOptions
@@ -35,7 +34,7 @@ from jaxlogit.solvers.preconditioners import preconditioner_of
 _NEWTON_STEPS = 6  # its Hessian is approximate, so L-BFGS takes over once it is near
 _STEPS_PER_HESSIAN = 20
 _NEAR = 1e-3  # an error
-_HIGH_LEVERAGE = 0.02  # a row that has more may give the penalised likelihood a second peak
+_ROUGH = Stopping(1e-4, 60)
 
 
 @jax.tree_util.register_static
@@ -49,15 +48,41 @@ class Jeffreys:
     def terms(
         self, objective: Objective, point: Point, request: Request
     ) -> tuple[Array, Array, Array | None]:
-        free, layout = objective.penalty.free, objective.layout
-        lower = cholesky(restrict(point.known_hessian, 0.0, free))
-        is_sound = np.isfinite(lower).all((-2, -1), keepdims=True)
-        root = np.linalg.inv(np.where(is_sound, lower, np.eye(layout.size))) * free
-        root /= np.sqrt(point.weight)[..., None, None]
+        layout, (lower, root) = objective.layout, _factors(objective, point)
         slope, curvature = objective.rows.sum(
             _sums, objective.model, layout, request, point.theta, root, width=point.theta.size
         )
         return -np.log(lower.diagonal(0, -2, -1)).sum(-1), slope, curvature
+
+
+def has_one_peak(objective: Objective, theta: Array) -> Array:
+    """Whether the variance of every row's score is below 2, for each fit.
+
+    Firth's term cancels at most half that variance as a share of the row's curvature, so the
+    objective is then convex there. Second peaks come from rows for which it is far larger.
+    """
+    lower, root = _factors(objective, replace(objective, prior=None).evaluate(theta, HESSIAN))
+    count = objective.rows.sum(_uncertain_rows, root, width=theta.size)
+    return (count == 0) & np.isfinite(lower).all((-2, -1))
+
+
+def _uncertain_rows(block: Block, root: Array) -> Array:
+    return (~(_squared_lengths(block, root) < 2) & (block.weight > 0)).sum(-1)
+
+
+def _factors(objective: Objective, point: Point) -> tuple[Array, Array]:
+    """Return the mean information's Cholesky factor, and R such that RᵀR is the covariance."""
+    free = objective.penalty.free
+    lower = cholesky(restrict(point.known_hessian, 0.0, free))
+    is_sound = np.isfinite(lower).all((-2, -1), keepdims=True)
+    root = np.linalg.inv(np.where(is_sound, lower, np.eye(len(free)))) * free
+    return lower, root / np.sqrt(point.weight)[..., None, None]
+
+
+def _squared_lengths(block: Block, root: Array) -> Array:
+    """Return the variance of each row's score."""
+    whitened = block.product(root)
+    return namespace(whitened).einsum("...pn,...pn->...n", whitened, whitened)
 
 
 def _sums(
@@ -70,10 +95,8 @@ def _sums(
     terms = terms_at(block, model, layout, HESSIAN, theta)
     residual, variance = terms.gradient[..., 0, :], terms.known_hessian[..., 0, 0, :]
     xp = namespace(residual)
-    whitened, weight = block.product(root), xp.where(block.weight > 0, block.weight, 1)
-    leverage = xp.where(
-        variance > 0, variance * xp.einsum("...pn,...pn->...n", whitened, whitened), 0
-    )
+    weight = xp.where(block.weight > 0, block.weight, 1)
+    leverage = xp.where(variance > 0, variance * _squared_lengths(block, root), 0)
     gradient = block.weighted_sum(leverage * (block.y + residual / weight - 0.5))
     return gradient, block.gram(leverage * variance / weight) if request.hessian else None
 
@@ -89,36 +112,29 @@ def fit_firth(problem: Problem, options: SolverOptions, start: np.ndarray | None
     # Even mild collinearity lets the rounding of the log-determinant stall the solver.
     frame = well_conditioned(problem.source.frame, rank.gram, penalty.free, least_pivot=1e-3)
     source = problem.source if frame is problem.source.frame else problem.source.reframed(frame)
-    plain = Objective(problem.family.model, source, penalty)
-    starts = (
-        _starts(plain)
-        if start is None
-        else [source.frame.from_data(problem.layout, start * penalty.free)]
-    )
-    objective = replace(plain, prior=Jeffreys())
-    runs = [_minimise(objective, stopping, theta) for theta in starts]
-    run = min(
-        runs,
+    objective = Objective(problem.family.model, source, penalty, Jeffreys())
+    if start is None:
+        run = _highest_peak(objective, stopping)
+    else:
+        run = _minimise(objective, stopping, frame.from_data(problem.layout, start * penalty.free))
+    return Estimate(problem, objective, run, rank.aliased, np.zeros(problem.layout.size, int))
+
+
+def _highest_peak(objective: Objective[Source], stopping: Stopping) -> Run:
+    """Start from the plain fit, and if there may be another peak, from zero as well."""
+    plain, zero = replace(objective, prior=None), np.zeros(objective.layout.size)
+    fitted = minimise(plain, plan(plain, True), _ROUGH, zero, is_cold=True).target
+    if not np.isfinite(objective.evaluate(fitted).value):
+        return _minimise(objective, stopping, zero)
+    near = _minimise(objective, stopping, fitted)
+    if near.code == Code.CONVERGED and has_one_peak(objective, near.point.theta):
+        return near
+    return min(
+        (_minimise(objective, stopping, zero), near),
         key=lambda run: float(
             np.nan_to_num(run.point.value, nan=np.inf) + 1e-12 * (run.code != Code.CONVERGED)
         ),
     )
-    return Estimate(problem, objective, run, rank.aliased, np.zeros(problem.layout.size, int))
-
-
-def _starts(plain: Objective[Source]) -> list[np.ndarray]:
-    """Return the plain fit if there is one, and zero unless that could lead to no other peak."""
-
-    def most_leverage(block: DesignBlock) -> float:
-        squares = np.square(block.design[:, plain.penalty.free]).sum(1)
-        return (block.weight * squares)[block.weight > 0].max(initial=0)
-
-    zero, rough = np.zeros(plain.layout.size), Stopping(1e-4, 60)
-    run = minimise(plain, plan(plain, True), rough, zero, is_cold=True)
-    is_safe = max(plain.rows.collect(most_leverage)) < _HIGH_LEVERAGE * run.point.weight
-    if not np.isfinite(replace(plain, prior=Jeffreys()).evaluate(run.target).value):
-        return [zero]
-    return [run.target] if is_safe and run.steps < 12 else [zero, run.target]
 
 
 def _minimise(objective: Objective, stopping: Stopping, theta: np.ndarray) -> Run:

@@ -98,7 +98,7 @@ def with_compiled_pass(objective: Objective[Source]) -> Objective:
     """Return the objective for gradients of tall rows. It compiles while other work goes on."""
     layout = objective.layout
     args = objective.model, layout, GRADIENT, np.zeros(layout.size)
-    rows = objective.rows.locally(lambda own: Windows.of(own, derivatives, args, layout.n_scores))
+    rows = objective.rows.locally(lambda own: Windows.of(own, derivatives, args))
     return objective.with_rows(rows)
 
 

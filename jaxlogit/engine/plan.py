@@ -6,6 +6,8 @@ Every route ends at the same optimum, by the same stopping rule; only the time d
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.row_derivatives import HESSIAN, Request
 from jaxlogit.engine import tuning
@@ -50,8 +52,9 @@ def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions 
     layout, source = objective.layout, objective.rows
     assert isinstance(source, Source)
     n, size, solver = source.n_rows, layout.size, options.solver
-    is_tall = n * source.n_columns >= tuning.TALL_CELLS and source.n_columns < tuning.TALL_COLUMNS
-    compiles_pass = is_tall and not source.single
+    cells = n * source.n_columns * (1 if source.dtype == np.float64 else 4)  # BLAS needs a copy
+    is_tall = cells >= tuning.TALL_CELLS and source.n_columns < tuning.TALL_COLUMNS
+    compiles_pass = is_tall and layout.n_scores == 1 and not source.single
     most_stride = min(tuning.STRIDE, source.n_units // tuning.SAMPLE_GROUPS)
     is_plain = objective.prior is None and not layout.n_params
     if solver == "auto" and options.trace:  # then the steps matter, and are those of `solve`

@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxlogit.core.arrays import cholesky, where
+from jaxlogit.core.arrays import cholesky, take
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.row_derivatives import HESSIAN
 from jaxlogit.engine import tuning
 from jaxlogit.engine.diagnosis.existence import proves_regular
 from jaxlogit.engine.estimate import Estimate
-from jaxlogit.engine.firth import Jeffreys, check_firth
+from jaxlogit.engine.firth import Jeffreys, check_firth, has_one_peak
 from jaxlogit.engine.fit_one import fit_one
 from jaxlogit.engine.many import Members, fit_many, in_chunks, unstacked
 from jaxlogit.engine.minimise import USUAL_STEPS
@@ -30,11 +30,12 @@ from jaxlogit.engine.verdict import needs_proof, with_last_step
 from jaxlogit.errors import DataError
 from jaxlogit.options import SolverOptions
 from jaxlogit.solvers.drivers import Run
-from jaxlogit.solvers.loop import Code
+from jaxlogit.solvers.loop import Code, Stopping
 from jaxlogit.solvers.method import stopping_rule
 from jaxlogit.solvers.newton import Newton
 
 _STOPPING = stopping_rule(SolverOptions())
+_START_TOL = 1e-2  # of the plain fit from which Firth's starts
 _FIRTH_STEPS = 40  # its Hessian is approximate, so it converges only linearly
 _SAFE_PIVOT = 1e-6  # below this, Firth's method needs the rank, and a better frame
 
@@ -94,7 +95,8 @@ def _fit_stacked(
             ridge=np.array([objectives[m].penalty.ridge for m in fits]),
             rows=Stack.of([objectives[m].rows for m in fits]),
         )
-        runs = fit_many(shared, members, Newton(), _STOPPING._replace(max_steps=USUAL_STEPS))
+        stopping = Stopping(_START_TOL if is_firth else _STOPPING.tol, USUAL_STEPS)
+        runs = fit_many(shared, members, Newton(), stopping)
         if is_firth:
             return _firth(shared, members, runs.target)
         own, is_regular = members.objective(shared), np.asarray(runs.code == Code.CONVERGED)
@@ -107,14 +109,16 @@ def _fit_stacked(
 
 
 def _firth(plain: Objective, members: Members, fitted: np.ndarray) -> tuple[Run, np.ndarray]:
-    """Start from zero and from the plain fit, as `fit_firth` does, and keep the higher peak."""
+    """Start from the plain fit, and keep what a start from zero confirms, or need not."""
     objective = replace(plain, prior=Jeffreys())
     stopping = _STOPPING._replace(max_steps=_FIRTH_STEPS)
-    first = fit_many(objective, members, Newton(), stopping)
-    second = fit_many(objective, members._replace(theta=fitted), Newton(), stopping)
-    runs = where(second.point.value < first.point.value, second, first)
-    hessian = members.objective(plain).evaluate(runs.point.theta, HESSIAN).known_hessian
-    hessian = plain.penalty.regularised(hessian)
+    runs = fit_many(objective, members._replace(theta=fitted), Newton(), stopping)
+    own, theta = members.objective(plain), runs.point.theta
+    is_highest = has_one_peak(own, theta)
+    if len(doubted := np.flatnonzero(~is_highest)):
+        others = fit_many(objective, take(members, doubted), Newton(), stopping)
+        is_no_higher = others.point.value > runs.point.value[doubted] - 1e-12
+        is_highest[doubted] = (others.code == Code.CONVERGED) & is_no_higher
+    hessian = plain.penalty.regularised(own.evaluate(theta, HESSIAN).known_hessian)
     pivots = cholesky(hessian).diagonal(0, -2, -1) ** 2 / hessian.diagonal(0, -2, -1)
-    have_converged = (first.code == Code.CONVERGED) & (second.code == Code.CONVERGED)
-    return runs, have_converged & (pivots > _SAFE_PIVOT).all(-1)
+    return runs, is_highest & (runs.code == Code.CONVERGED) & (pivots > _SAFE_PIVOT).all(-1)

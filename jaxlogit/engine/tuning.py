@@ -10,7 +10,7 @@ CACHE_CELLS = 2**17  # of a block, that are centred, weighted and squared togeth
 VIEWED_CELLS = 2**18  # past this, X is read in place if its type and order allow
 COPIED_CELLS = 2**21  # up to here X is copied once, centred; a sample's limit is 16 times this
 THREAD_CELLS = 2**20  # below this, waking a thread costs more than it saves
-TALL_CELLS, TALL_COLUMNS = 2**23, 384  # more cells in fewer columns repay a compiled pass: "narrow"
+TALL_CELLS, TALL_COLUMNS = 2**25, 384  # more cells in fewer columns repay a compiled pass: "tall"
 DEVICE_CELLS = 2**18  # fewer stay on the host; not measured on an accelerator
 
 # Smooth fits: "medium", "wide", "classes", "fashion" and "sparse".

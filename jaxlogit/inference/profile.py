@@ -7,6 +7,7 @@ import numpy as np
 from jaxlogit.core.row_derivatives import HESSIAN
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Estimate
+from jaxlogit.engine.firth import has_one_peak
 from jaxlogit.engine.refits import refit_holding, refit_to_levels
 from jaxlogit.inference import layout
 from jaxlogit.inference.information import Information, Withheld, identified, to_data
@@ -123,7 +124,8 @@ def _statistics(profiles: _Profiles, values: np.ndarray) -> np.ndarray:
     """The signed root deviance of holding each term at zero."""
     terms = np.arange(len(values))
     root = profiles.fit(terms, -(profiles.centres / profiles.errors)[:, None] * profiles.paths)[1]
-    if profiles.firth or np.isnan(root).any():  # Firth's objective may have several minima
+    has_peaks = profiles.firth and not has_one_peak(profiles.objective, profiles.best.theta)
+    if has_peaks or np.isnan(root).any():
         from_zero = np.tile(profiles.start - profiles.best.theta, (len(terms), 1))
         root = np.fmin(root, profiles.fit(terms, from_zero)[1])
     return np.sign(values) * root

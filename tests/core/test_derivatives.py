@@ -91,3 +91,15 @@ def test_the_objective_ignores_whatever_a_row_without_weight_holds():
     spoilt[0], labels[1], weights[:2] = np.nan, 7, 0
     masked, shorter = jl.objective(spoilt, labels, weights=weights), jl.objective(X[2:], y[2:])
     assert_allclose(jax.grad(masked)(np.ones(4)), jax.grad(shorter)(np.ones(4)), rtol=1e-12)
+
+
+@pytest.mark.parametrize("blocked", [compiled, by_blas])
+@pytest.mark.parametrize("label", [0, 1, 2])
+def test_a_softmaxs_curvature_keeps_its_tails_whatever_the_label(blocked, label):
+    scores = np.array([-300.0, 60.0, 0.0])
+    theta, p = np.c_[scores, np.zeros(3)].ravel(), np.exp(scores - 60)
+    model = RowModel.of(Likelihood.of("multinomial"), 3, {})
+    hessian = blocked(np.zeros((1, 1)), np.array([label]), model, theta).hessian.matrix()
+    expected = -np.outer(p, p)
+    np.fill_diagonal(expected, [p[0], p[2], p[2]])
+    assert_allclose(hessian[::2, ::2], expected, rtol=1e-12)

@@ -6,7 +6,9 @@ are wanted. So it depends on neither the number of rows, nor of columns, nor of 
 
 import math
 import threading
+from collections.abc import Callable
 from functools import cache
+from weakref import WeakSet
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +16,7 @@ import numpy as np
 from jax import lax
 from jaxlib import xla_client
 
-from jaxlogit.core.arrays import as_array
-from jaxlogit.core.model import RowFunction
+from jaxlogit.core.arrays import Array, as_array
 from jaxlogit.core.row_derivatives import Request, RowTerms, as_requested, curvature, over_rows
 from jaxlogit.core.row_model import RowModel
 from jaxlogit.core.tracing import jitted
@@ -33,7 +34,8 @@ class _Buffers(threading.local):
     outputs: jax.Array  # the loss, the gradient and the Hessian; each call takes over its memory
 
 
-_buffers = _Buffers()
+_buffers, _compiling, _making_device = _Buffers(), threading.Lock(), threading.Lock()
+_compiled: WeakSet[Callable[..., jax.Array]] = WeakSet()
 
 
 def row_terms(
@@ -60,7 +62,12 @@ def row_terms(
     turns = -(-count // _lanes(S))
     buffers.inputs[-1, :3] = turns * request.value, turns, turns * (request.hessian is not None)
     program = jitted(_program, (model.function.program, model.signature), (2,), True)
-    buffers.outputs = program(model, buffers.inputs, buffers.outputs)
+    if program in _compiled:
+        buffers.outputs = program(model, buffers.inputs, buffers.outputs)
+    else:
+        with _compiling:  # or each thread would compile it
+            buffers.outputs = program(model, buffers.inputs, buffers.outputs)
+            _compiled.add(program)
     outputs = np.asarray(buffers.outputs)[:, :count].reshape(-1, *fits, n).swapaxes(0, -2)
     hessian = None
     if request.hessian:
@@ -78,13 +85,18 @@ def aligned(length: int, dtype: np.dtype | type) -> np.ndarray:
     return raw[skip : skip + length]
 
 
-@cache
 def own_device() -> jax.Device:
     """Return a CPU of our own, which runs a program on the thread that calls it.
 
     JAX's usual one hands each call to another thread. That triples the cost of a small call, and
     is far worse on a busy machine; its setting is global, and not ours to change.
     """
+    with _making_device:  # two threads must not each make one
+        return _new_device()
+
+
+@cache
+def _new_device() -> jax.Device:
     # The stubs of jaxlib do not resolve the type of a client.
     return xla_client.make_cpu_client(asynchronous=False).devices()[0]  # type: ignore[attr-defined]
 
@@ -126,7 +138,9 @@ def _lanes(S: int) -> int:
 def _program(model: RowModel, inputs: jax.Array, outputs: jax.Array) -> jax.Array:
     S, lanes = model.n_inputs, _lanes(model.n_inputs)
 
-    def fill(outputs: jax.Array, function: RowFunction, first: int, order: int) -> jax.Array:
+    def fill(
+        outputs: jax.Array, function: Callable[..., Array | jax.Array], first: int, order: int
+    ) -> jax.Array:
         def turn(index: jax.Array, outputs: jax.Array) -> jax.Array:
             chunk = lax.dynamic_slice(
                 inputs, (0, index * lanes), (S + 2, lanes), allow_negative_indices=False

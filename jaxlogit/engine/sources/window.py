@@ -31,7 +31,7 @@ from jaxlogit.products import product
 
 T = TypeVar("T")
 
-# Rows in a block if the products are matrix-vector ones. Older compilers spend more on each turn.
+# Rows in a block. Older compilers spend more on each turn.
 _FEW_ROWS = 32 if jax.__version_info__ >= (0, 12) else 256
 
 
@@ -45,7 +45,7 @@ class Windows:
 
     @classmethod
     def of(
-        cls, source: Source, function: Callable[..., object], args: tuple[object, ...], width: int
+        cls, source: Source, function: Callable[..., object], args: tuple[object, ...]
     ) -> Summable:
         """Return windows, compiling on another core; or the source, if it needs a copy."""
         is_on_cpu = jax.default_backend() == "cpu" and not source.compiles_each_shape
@@ -53,12 +53,12 @@ class Windows:
             return source
         n, d = source.X.shape
         size = block_rows(d)
-        capacity = max(tuning.TALL_CELLS // 2 // max(d, 16) // size, 16) * size
+        capacity = max(tuning.TALL_CELLS // 8 // max(d, 16) // size, 16) * size
         count = workers() * math.ceil(n / (capacity - size) / workers())
         starts = range(0, max(n - size + 1, 1), size * math.ceil(n / count / size))
         stops = [*starts[1:], n]  # so the last window has at least one whole block
         spans = zip(starts, stops, strict=True)
-        opened = (_open(source, *view, *span, capacity, width) for span in spans)
+        opened = (_open(source, *view, *span, capacity) for span in spans)
         windows = [window for window in opened if window is not None]
         if len(windows) < len(starts):
             return source
@@ -138,7 +138,7 @@ class _ColumnMajorRows(Rows):
 
 
 def _open(
-    source: Source, flat: np.ndarray, lead: int, start: int, stop: int, capacity: int, width: int
+    source: Source, flat: np.ndarray, lead: int, start: int, stop: int, capacity: int
 ) -> _Window | None:
     """Return the window on rows start to stop, or None if X is too short to hold one."""
     assert isinstance(source.X, np.ndarray)
@@ -159,7 +159,7 @@ def _open(
     few = _FEW_ROWS if gap is not None else max(_FEW_ROWS, 64)  # a column's read is a whole line
     values = tuple(jax.tree.map(padded, source.values(start, stop)))
     span = np.array([stop - start, first, n])
-    return _Window(flat, values, span, source.frame, few if width == 1 else block_rows(d), gap)
+    return _Window(flat, values, span, source.frame, few, gap)
 
 
 def _row_gap(X: np.ndarray) -> int | None:

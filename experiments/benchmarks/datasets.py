@@ -69,9 +69,10 @@ def awkward(n, d, seed=0):
     return {"X": X[order], "y": y[order]}
 
 
-def fashion_mnist():
+def fashion_mnist(rows=60_000):
     def read(name, header):
         packed = (FASHION_MNIST / f"train-{name}-ubyte.gz").read_bytes()
         return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
 
-    return {"X": read("images-idx3", 16).reshape(-1, 784) / 255, "y": read("labels-idx1", 8) + 0}
+    images, labels = read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8)
+    return {"X": images[:rows] / 255, "y": labels[:rows] + 0}

@@ -180,6 +180,25 @@ JOBS = {
         penalty=1e-4,
         standardize=False,
     ),
+    "fashion-part": fit_job(
+        "Fashion-MNIST's first 20,000 rows, stronger ridge",
+        4,
+        partial(datasets.fashion_mnist, 20_000),
+        ("newton-cg", "lbfgs"),
+        penalty=1e-3,
+        standardize=False,
+    ),
+    **{
+        f"classes-{classes}": fit_job(
+            f"12k x 12, {classes} classes, ridge",
+            1.5,
+            partial(datasets.multinomial, 12_000, 12, classes),
+            ("newton-cg", "lbfgs"),
+            penalty=1e-3,
+            standardize=True,
+        )
+        for classes in (160, 500)
+    },
     "small": fit_job("1,000 x 10", 1.5, partial(datasets.binary, 1000, 10)),
     "medium": fit_job("20k x 30", 2, partial(datasets.binary, 20_000, 30)),
     "float32": fit_job("500k x 60, float32", 2, partial(converted, np.float32, 500_000, 60)),

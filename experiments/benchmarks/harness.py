@@ -7,12 +7,13 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 OURS = "jaxlogit"
 TOLERANCES = tuple(10.0**-k for k in range(1, 13))
 SLOW = 4  # seconds; a call that takes longer is timed once
+VERY_SLOW = 20  # past this, the call that was accurate stands for both the first and a warm one
 PATIENCE = 3  # a peer is dropped when one call takes this many times the best peer's
 
 
@@ -42,14 +43,34 @@ class Timed:
     seconds: float
 
 
-def measure(job):
+def measure(job, earlier=None):
+    """With the `earlier` rows, only the peer that was fastest is timed again, from its tolerance."""
+    contenders, kept = job.contenders, {}
+    if times := {
+        k: row["warm"] for k, row in (earlier or {}).items() if k != OURS and "warm" in row
+    }:
+        name = min(times, key=times.get)
+        tolerances = contenders[name].tolerances
+        peer = replace(
+            contenders[name], tolerances=tolerances[tolerances.index(earlier[name]["tol"]) :]
+        )
+        contenders = {OURS: contenders[OURS], name: peer}
+        kept = {
+            k: {"earlier": row.get("earlier", row)}
+            for k, row in earlier.items()
+            if k not in contenders
+        }
+    return _measure_all(job, contenders) | kept
+
+
+def _measure_all(job, contenders):
     data = job.data()
     error_of = job.judge(**data)
     rows, limit = {}, 60.0
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.pickle")
         path.write_bytes(pickle.dumps(data, protocol=5))
-        for name, contender in job.contenders.items():
+        for name, contender in contenders.items():
             rows[name] = row = _measure(contender, path, error_of, limit)
             print(f"  {name}: {row}", flush=True)
             if name != OURS and "warm" in row:
@@ -67,6 +88,8 @@ def _measure(contender, path, error_of, limit):
                 break
         else:
             return {"failed": f"{error:.2g} times the allowed error at its tightest"}
+    if reply[1] > VERY_SLOW:
+        return {"tol": tol, "warm": reply[1], "first": reply[1], "memory_mb": reply[2]}
     with _Worker(contender, path) as worker:
         _, first, memory = worker.call(tol)
         warm = worker.call(tol)[1]

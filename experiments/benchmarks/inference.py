@@ -72,6 +72,57 @@ def similar_errors(X, y):
     return lambda errors: abs(errors / expected - 1).max() / (5 * REPLICATES**-0.5)
 
 
+def our_firth(X, y):
+    import pandas  # noqa: F401
+
+    from jaxlogit import fit
+
+    return lambda _: fit(X, y, firth=True).summary().table[["lower", "upper"]].to_numpy()
+
+
+def firthmodels_summary(X, y):
+    """Like ours, it has the profile's limits and likelihood-ratio tests."""
+    from firthmodels import FirthLogisticRegression
+
+    def call(tol):
+        model = FirthLogisticRegression(gtol=tol, xtol=tol).fit(X, y).lrt()
+        return np.roll(model.conf_int(method="pl", tol=tol), 1, axis=0)
+
+    return call
+
+
+def same_limits(X, y):
+    expected = our_firth(X, y)(None)
+    return lambda limits: (abs(limits - expected) / np.diff(expected)).max() / 1e-3
+
+
+def our_classes(X, y):
+    import pandas  # noqa: F401
+
+    from jaxlogit import fit
+
+    return lambda _: fit(X, y, reference=0).summary().table.std_error.to_numpy()
+
+
+def statsmodels_classes(X, y):
+    from statsmodels.api import MNLogit
+
+    return lambda tol: MNLogit(y, with_ones(X)).fit(disp=0, tol=tol).bse.T.ravel()
+
+
+def same_class_errors(X, y):
+    expected = statsmodels_classes(X, y)(1e-10)
+    return lambda errors: abs(errors / expected - 1).max() / 1e-3
+
+
+def overlapping_classes(n, d, classes):
+    """Normal columns and weak effects, so that every class has a finite estimate."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d))
+    z = X @ rng.normal(0, d**-0.5, (d, classes))
+    return {"X": X, "y": (z + rng.gumbel(size=z.shape)).argmax(axis=1)}
+
+
 TALL = partial(datasets.binary, 10**6, 100)
 JOBS = {
     "summary": Job(
@@ -87,6 +138,20 @@ JOBS = {
         TALL,
         {OURS: Contender(our_summary), "glum": Contender(glum_summary, TOLERANCES)},
         same_errors,
+    ),
+    "summary-classes": Job(
+        "fit and summary, 2k x 10, 40 classes",
+        2,
+        partial(overlapping_classes, 2000, 10, 40),
+        {OURS: Contender(our_classes), "statsmodels": Contender(statsmodels_classes, TOLERANCES)},
+        same_class_errors,
+    ),
+    "firth": Job(
+        "Firth's fit with its summary, 5k x 120",
+        5,
+        partial(datasets.binary, 5000, 120),
+        {OURS: Contender(our_firth), "firthmodels": Contender(firthmodels_summary, TOLERANCES[1:])},
+        same_limits,
     ),
     "bootstrap": Job(
         "1,000 bootstrap fits, 2,000 x 15",

@@ -27,6 +27,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"default: all of {', '.join(JOBS)}")
     parser.add_argument("--publish", action="store_true")
+    parser.add_argument("--fastest", action="store_true", help="skip peers that were slower before")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"unknown jobs: {', '.join(sorted(unknown))}")
@@ -35,7 +36,8 @@ def main():
     for name in chosen:
         job = JOBS[name]
         print(job.title, flush=True)
-        results[name] = {"title": job.title, "goal": job.goal, "contenders": measure(job)}
+        earlier = results.get(name, {}).get("contenders") if arguments.fastest else None
+        results[name] = {"title": job.title, "goal": job.goal, "contenders": measure(job, earlier)}
         results = {name: results[name] for name in JOBS if name in results}
         RESULTS.write_text(json.dumps(results, indent=1) + "\n")
     print(publish.table([results[name] for name in chosen]))

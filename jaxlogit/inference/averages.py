@@ -88,12 +88,16 @@ class Averages:
             if np.ndim(tile.offset):
                 scores += tile.offset
             flags = self._flags(designs, tile, partial(self._check_rows, scores=scores))
-            p, slopes = self.response(scores.reshape(K, -1), self.params)
-            return [p.reshape(self.C, m, -1), *flags], [slopes.reshape(self.C, self.S, m, -1)]
+            found = self.response.summands(scores.reshape(K, -1), self.params)
+            values, slopes = (each.reshape(*each.shape[:-1], m, -1) for each in found)
+            return [values, *flags], [slopes]
 
-        value, *flags, sums = self._means(extension, part, m * self.C * self.S)
-        jacobian = designs.on_columns(sums.transpose(3, 0, 1, 2, 4))
-        return self._finished(designs, extension.centre, value.transpose(2, 0, 1), jacobian, flags)
+        values, *flags, slopes = self._means(extension, part, m * self.response.width)
+        value, sums = self.response.from_means(
+            np.moveaxis(values, 0, -1), np.moveaxis(slopes, 0, -2)
+        )
+        jacobian = designs.on_columns(sums.transpose(2, 3, 0, 1, 4))
+        return self._finished(designs, extension.centre, value.transpose(1, 2, 0), jacobian, flags)
 
     def slopes(self, setting: Setting, names: Sequence[str]) -> Means:
         """Return the probabilities' mean derivatives in some numbers, with others set."""

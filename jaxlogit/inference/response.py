@@ -30,7 +30,10 @@ class Response:
         require_probabilities(family)
         model = self.model = family.model
         self.is_softmax = family.is_softmax
+        self.is_cumulative = family.properties.is_logistic and family.properties.has_cuts
         self.labels = [1] if model.is_binary and not every_class else list(range(model.n_classes))
+        size = len(self.labels) * (1 if self.is_softmax or self.is_cumulative else model.n_inputs)
+        self.width = max(size, model.n_scores**2 // 2)  # about how many summands a row has
         if not family.properties.is_normalised:
 
             def log_probability(inputs: Array, label: jax.Array) -> jax.Array:
@@ -67,6 +70,33 @@ class Response:
             found.append(each if p.all() else [np.where(p > 0, part, 0 * p) for part in each])
         return [np.stack(parts) for parts in zip(*found, strict=True)]
 
+    def summands(self, scores: np.ndarray, params: np.ndarray) -> list[np.ndarray]:
+        """Return two arrays (..., n), from whose means `from_means` gives those of a call.
+
+        The logistic models need far fewer numbers than their probabilities and gradients have.
+        """
+        if self.is_cumulative:
+            below, density = _sigmoid(params[:, None] - scores, 1)
+            return [below, density[0]]
+        if self.is_softmax and len(scores) > 1:
+            p, (first, second) = _shares(scores), np.triu_indices(len(scores), 1)
+            return [p, np.stack([p[j] * p[k] for j, k in zip(first, second, strict=True)])]
+        return self(scores, params)
+
+    def from_means(self, values: np.ndarray, slopes: np.ndarray) -> list[np.ndarray]:
+        """Return mean probabilities (C, ...) and gradients (C, S, ...), from mean summands."""
+        if self.is_cumulative:
+            Q = len(values)
+            by_cut = np.einsum("cq,q...->cq...", np.eye(Q + 1, Q) - np.eye(Q + 1, Q, -1), slopes)
+            gradients = np.concatenate([-by_cut.sum(1, keepdims=True), by_cut], axis=1)
+            return [np.diff(values, axis=0, prepend=0, append=1), gradients]
+        if self.is_softmax and (K := self.model.n_scores) > 1:
+            gradients, (j, k) = np.zeros((K, K, *slopes.shape[1:])), np.triu_indices(K, 1)
+            gradients[j, k] = gradients[k, j] = -slopes
+            gradients[np.diag_indices(K)] = -gradients.sum(1)
+            return [values, gradients]
+        return [values, slopes]
+
 
 def _sigmoid(scores: np.ndarray, order: int) -> list[np.ndarray]:
     p = np.negative(scores)
@@ -78,9 +108,15 @@ def _sigmoid(scores: np.ndarray, order: int) -> list[np.ndarray]:
     return [p, slope[None]] if order == 1 else [p, slope[None], (slope * (1 - 2 * p))[None, None]]
 
 
-def _softmax(scores: np.ndarray, order: int) -> list[np.ndarray]:
-    p = np.exp(scores - scores.max(0))
+def _shares(scores: np.ndarray) -> np.ndarray:
+    p = scores - scores.max(0)
+    np.exp(p, out=p)
     p /= p.sum(0)
+    return p
+
+
+def _softmax(scores: np.ndarray, order: int) -> list[np.ndarray]:
+    p = _shares(scores)
     gaps = np.eye(len(p))[..., None] - p
     slopes = p[:, None] * gaps
     if order == 1:

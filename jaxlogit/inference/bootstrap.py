@@ -9,7 +9,7 @@ from jaxlogit.engine.estimate import Estimate
 from jaxlogit.errors import warn
 from jaxlogit.inference import layout
 from jaxlogit.inference.information import to_data
-from jaxlogit.inference.resampling import Sampler, refitted, require_estimate
+from jaxlogit.inference.resampling import Sampler, refitted, remedy, require_estimate
 from jaxlogit.inference.table import Table, critical_value, wald
 from jaxlogit.options import check_number
 
@@ -57,7 +57,7 @@ def bootstrap(
         notes.append(
             f"Of {replicates:,} replicates, {n_separated:,} were separated or collinear and "
             f"{n_failed:,} did not converge. They are left out, so the errors and intervals "
-            f"understate the uncertainty. For finite replicates, fit with {_remedy(estimate)}."
+            f"understate the uncertainty. For finite replicates, fit with {remedy(estimate)}."
         )
         warn(notes[-1])
     if estimate.problem.options.penalty > 0:
@@ -82,10 +82,6 @@ def bootstrap(
         n_failed,
         estimate.objective.model.named_params(estimate.layout.params(thetas)),
     )
-
-
-def _remedy(estimate: Estimate) -> str:
-    return "firth=True or " * estimate.problem.family.takes_firth + "a penalty"
 
 
 def _numbers(estimate: Estimate, draws: np.ndarray, level: float) -> dict[str, np.ndarray]:

@@ -13,12 +13,17 @@ from jaxlogit.inference.information import Information, Withheld, confirmed, ref
 _MOST_MEAN_COUNT = 8  # up to which drawing observations one by one is the quicker way
 
 
+def remedy(estimate: Estimate) -> str:
+    """Return what keeps this model's estimates finite."""
+    return "firth=True or " * estimate.problem.family.takes_firth + "a penalty"
+
+
 def require_estimate(estimate: Estimate, purpose: str) -> None:
     if estimate.status != Status.CONVERGED:
-        remedy = "firth=True or a penalty" if estimate.diverging.any() else 'solver="auto"'
+        advice = remedy(estimate) if estimate.diverging.any() else 'solver="auto"'
         raise ValueError(
             f"The fit's status is {estimate.status.value!r}, so it has no estimate to {purpose}. "
-            f"Fit with {remedy}."
+            f"Fit with {advice}."
         )
 
 

@@ -17,7 +17,7 @@ from jaxlogit.errors import warn
 from jaxlogit.inference import layout, metrics
 from jaxlogit.inference.calibration import Predicted, calibration_slopes
 from jaxlogit.inference.information import to_data
-from jaxlogit.inference.resampling import Sampler, refitted, require_estimate
+from jaxlogit.inference.resampling import Sampler, refitted, remedy, require_estimate
 from jaxlogit.inference.response import Response
 from jaxlogit.inference.table import Table
 from jaxlogit.options import check_number
@@ -67,7 +67,7 @@ def validate(
         method = f"Bootstrap validation; {usable.sum():,} resamples of {sampler}"
     notes = []
     if n_left_out := int((~usable).sum()):
-        notes.append(_left_out(usable))
+        notes.append(_left_out(estimate, usable))
         warn(notes[0])
     if np.isnan(corrected).any():
         notes.append(
@@ -98,7 +98,7 @@ class _Judge:
 
         thetas, converged, regular = refitted(self.estimate, weights, count, "validate")
         if not (usable := converged & regular).any():
-            raise ValueError(_left_out(usable))
+            raise ValueError(_left_out(self.estimate, usable))
         return thetas, usable
 
     def proba(self, theta: np.ndarray) -> np.ndarray:
@@ -155,9 +155,9 @@ def _metrics(samples: list[Predicted]) -> np.ndarray:
     return np.column_stack([scores, calibration_slopes(samples)])
 
 
-def _left_out(usable: np.ndarray) -> str:
+def _left_out(estimate: Estimate, usable: np.ndarray) -> str:
     return (
         f"Of {len(usable):,} refits, {(~usable).sum():,} were separated or collinear, or did not "
         "converge. They are left out, so the correction is too small. Merge rare levels, or fit "
-        "with firth=True or a penalty."
+        f"with {remedy(estimate)}."
     )

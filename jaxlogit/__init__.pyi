@@ -15,8 +15,8 @@ from .models.judged import Threshold as Threshold
 from .models.path import Path as Path
 from .models.path import path as path
 from .models.result import Fit as Fit
+from .models.result import load as load
 from .models.result import lr_test as lr_test
-from .models.saving import load as load
 from .models.sweep import Sweep as Sweep
 from .models.sweep import sweep as sweep
 from .runner.merging import load_run as load_run

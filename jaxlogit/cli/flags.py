@@ -17,7 +17,7 @@ FORMATS = {"choices": ("png", "svg", "pdf")}
 FILES = "A CSV, Parquet, Excel or Stata file, a Parquet folder, or a glob in quotes."
 
 
-class Parser(ArgumentParser):
+class FlagParser(ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e-3 is a value, not a flag
@@ -44,7 +44,7 @@ class Parser(ArgumentParser):
 def parse(arguments: Sequence[str]) -> dict[str, Any]:
     """The command's name and its flags. Help and the version end in SystemExit."""
     about = "Logistic regression on JAX: fit data, verify derivations and run experiments."
-    parser = Parser(prog="jaxlogit", description=about)
+    parser = FlagParser(prog="jaxlogit", description=about)
     parser.add_argument("--version", help="show the version and exit", action="store_true")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
     for add_flags, usage in (
@@ -74,7 +74,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     return vars(parsed)
 
 
-def _fit(command: Parser) -> None:
+def _fit(command: FlagParser) -> None:
     """Fit a logistic regression to a file, and print its summary."""
     command.epilog = "Exit status: 0 if converged or separated, 1 if not, and 2 for bad input."
     add = command.section("input and output")
@@ -178,7 +178,7 @@ def _fit(command: Parser) -> None:
     add("--distributed", "Take those three from Slurm, Open MPI or Kubernetes.", **SWITCH)
 
 
-def _predict(command: Parser) -> None:
+def _predict(command: FlagParser) -> None:
     """Write a CSV row for each row of data: the probability of each class, and the label."""
     command.epilog = "--offset, --groups, --missing and the CSV flags default to the fit's."
     add = command.section("input and output")
@@ -199,7 +199,7 @@ def _predict(command: Parser) -> None:
     _reading(command)
 
 
-def _reading(command: Parser) -> None:
+def _reading(command: FlagParser) -> None:
     add = command.section("CSV files and workbooks")
     add("--encoding NAME", "The text encoding, such as cp1252, if it is not UTF-8.")
     add("--decimal MARK", "The decimal mark, if it is not a point.")
@@ -211,7 +211,7 @@ def _reading(command: Parser) -> None:
     add("--na-values TEXT", "A missing value, such as -999. It may be repeated.", action="append")
 
 
-def _run(command: Parser) -> None:
+def _run(command: FlagParser) -> None:
     """Run an experiment, check its claims and write a report."""
     add = command.section("input and output")
     add("config CONFIG", "A TOML file, or a config that ships with jaxlogit, such as quickstart.")
@@ -225,7 +225,7 @@ def _run(command: Parser) -> None:
     add("--shard I/N", "Run one of N parts, counted from 0. jaxlogit report merges them.")
 
 
-def _report(command: Parser) -> None:
+def _report(command: FlagParser) -> None:
     """Merge run folders, check their claims and redraw their report. It fits nothing."""
     add = command.section("input and output")
     add("folders DIR", "A folder from jaxlogit run, or several of one experiment.", nargs="+")
@@ -235,7 +235,7 @@ def _report(command: Parser) -> None:
     add("--format", "Save the figures in this format too.", **FORMATS)
 
 
-def _verify(command: Parser) -> None:
+def _verify(command: FlagParser) -> None:
     """Check hand-derived gradients and Hessians against autodiff, and say what is wrong."""
     about = (
         "A Python file, which is run. It defines value(w, X, y), gradient(w, X, y) or hessian(w, "

@@ -24,8 +24,7 @@ from jaxlogit.errors import warn
 from jaxlogit.inference.response import refuse_groups
 from jaxlogit.inference.table import LEVEL, critical_value
 from jaxlogit.models.effects import design_predictions
-from jaxlogit.models.result import Fit
-from jaxlogit.models.saving import load
+from jaxlogit.models.result import Fit, load
 from jaxlogit.text import printable, spreadsheet_safe
 from jaxlogit.writing import replacing
 

@@ -44,7 +44,7 @@ def probe(model: RowModel, params: np.ndarray, name: str) -> Properties:
             kind = (
                 _GroupProbe(model, params)
                 if isinstance(model, GroupModel)
-                else _Probe(model, params)
+                else _ScoreGrid(model, params)
             )
             found = kind.properties(name)
         if len(_remembered) >= _MOST_REMEMBERED:
@@ -56,13 +56,13 @@ def probe(model: RowModel, params: np.ndarray, name: str) -> Properties:
 def is_softmax(model: RowModel) -> bool:
     """Whether a row function of several scores is the multinomial logistic one, to rounding."""
     with np.errstate(all="ignore"):
-        found = _Probe(model, np.zeros(0))
+        found = _ScoreGrid(model, np.zeros(0))
         return bool(
             (abs(found.values - found.scores + np.logaddexp.reduce(found.scores)) < 1e-12).all()
         )
 
 
-class _Probe:
+class _ScoreGrid:
     """The row function at each label, on a grid of scores, at two values of its parameters."""
 
     def __init__(self, model: RowModel, params: np.ndarray) -> None:

@@ -3,17 +3,17 @@
 from typing import TYPE_CHECKING
 
 from jaxlogit.inference.response import refuse_groups
+from jaxlogit.models.fitted import FittedModel
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from jaxlogit.inference.validation import Validation
-    from jaxlogit.models.result import Fit
 
 _REPLICATES = 200
 
 
-def diagnostics(fit: "Fit") -> "pd.DataFrame":
+def diagnostics(fit: FittedModel) -> "pd.DataFrame":
     """Each training row's fitted probability, residuals, leverage and Cook's distance.
 
     The columns are `fitted`, `pearson`, `deviance`, `leverage` and `cooks_distance`, as in R's
@@ -32,7 +32,7 @@ def diagnostics(fit: "Fit") -> "pd.DataFrame":
 
 
 def validate(
-    fit: "Fit",
+    fit: FittedModel,
     bootstrap: int | None = None,
     *,
     folds: object = None,

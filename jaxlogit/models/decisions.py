@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +17,13 @@ from jaxlogit.engine.predict import row_values, scores_of
 from jaxlogit.errors import DataError
 from jaxlogit.inference import metrics
 from jaxlogit.inference.table import LEVEL, critical_value
+from jaxlogit.models.fitted import FittedModel
 from jaxlogit.models.judged import Evaluation, Threshold
 from jaxlogit.options import check_number
 
-if TYPE_CHECKING:
-    from jaxlogit.models.result import Fit
-
 
 def evaluate(
-    fit: "Fit",
+    fit: FittedModel,
     data: Any,
     target: Any = None,
     *,
@@ -42,7 +40,7 @@ def evaluate(
 
     >>> print(fit.evaluate(X_test, y_test))
     """
-    threshold = checked_threshold(fit, threshold)
+    threshold = fit._checked_threshold(threshold)
     check_number("bins", bins, least=1, whole=True)
     reach = critical_value(level)
     held, proba = _held_out(fit, data, target, rows)
@@ -79,7 +77,7 @@ def evaluate(
 
 
 def threshold(
-    fit: "Fit",
+    fit: FittedModel,
     data: Any,
     target: Any = None,
     *,
@@ -103,7 +101,7 @@ def threshold(
     from jaxlogit.inference.threshold import Choices
 
     goal, required = check_goal(precision, recall, costs, confidence)
-    require_two_classes(fit)
+    fit._require_two_classes()
     held, proba = _held_out(fit, data, target, rows)
     counts, weights = _product(held, "counts", "trials"), _product(held, "weights")
     choices = Choices.of(proba[:, 1], held.y, counts, weights)
@@ -111,24 +109,6 @@ def threshold(
         raise DataError("These rows have only one class. A threshold needs rows of both.")
     chosen = Threshold.choose(choices, goal, required, confidence, fit.positive)
     return replace(chosen, weighted_by=_weighted_by(held, rows))
-
-
-def checked_threshold(fit: "Fit", threshold: float | None) -> float:
-    """Return a threshold that suits the model, or for None its default."""
-    if threshold is None:
-        return fit.default_threshold
-    check_number("threshold", threshold, most=1)
-    if threshold != 0.5:
-        require_two_classes(fit)
-    return float(threshold)
-
-
-def require_two_classes(fit: "Fit") -> None:
-    if len(fit.classes) != 2:
-        raise ValueError(
-            f"A threshold is for two classes, and this model has {len(fit.classes)}. "
-            "Leave it out, or fit one class against the rest."
-        )
 
 
 def check_goal(precision: Any, recall: Any, costs: Any, confidence: Any) -> tuple[str, Any]:
@@ -157,7 +137,7 @@ def check_goal(precision: Any, recall: Any, costs: Any, confidence: Any) -> tupl
     return "costs", tuple(map(float, costs))
 
 
-def _held_out(fit: "Fit", data: Any, target: Any, rows: Any) -> tuple[Dataset, np.ndarray]:
+def _held_out(fit: FittedModel, data: Any, target: Any, rows: Any) -> tuple[Dataset, np.ndarray]:
     """The rows and their probabilities, with a binary model's positive class last."""
     if fit.family.model.is_grouped:
         raise ValueError(

@@ -13,6 +13,7 @@ from jaxlogit.inference.information import refuse_wide
 from jaxlogit.inference.layout import outcome_labels
 from jaxlogit.inference.response import Response, refuse_groups
 from jaxlogit.inference.table import LEVEL, Table, critical_value, spelt
+from jaxlogit.models.fitted import FittedModel
 from jaxlogit.models.hypotheses import pandas_index
 from jaxlogit.options import check_choice
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from jaxlogit.models.result import Fit
 
 At = Mapping[str, object] | Sequence[str] | str | None
 Variables = dict[str, tuple[object, ...]]  # what tells a plot's rows apart
@@ -91,7 +91,7 @@ class Margins(Table):
 
 
 def predictions(
-    fit: "Fit",
+    fit: FittedModel,
     data: object = None,
     *,
     at: At = None,
@@ -139,7 +139,7 @@ def predictions(
 
 
 def margins(
-    fit: "Fit",
+    fit: FittedModel,
     cov: str | None = None,
     level: float = LEVEL,
     *,
@@ -182,7 +182,7 @@ def margins(
 
 
 def design_predictions(
-    fit: "Fit", design: Design, errors: Errors, level: float
+    fit: FittedModel, design: Design, errors: Errors, level: float
 ) -> dict[str, np.ndarray]:
     """Return a table's numbers for rows already encoded. It gives NaN without a warning."""
     from jaxlogit.inference.predictions import row_predictions
@@ -197,7 +197,7 @@ def design_predictions(
 
 
 def _of_rows(
-    fit: "Fit",
+    fit: FittedModel,
     data: object,
     offset: object,
     cov: str | None,
@@ -223,7 +223,7 @@ def _of_rows(
     )
 
 
-def _varying(fit: "Fit", data: object) -> Variables:
+def _varying(fit: FittedModel, data: object) -> Variables:
     """Return the one or two variables that differ in a DataFrame's rows, if no more do."""
     if not hasattr(data, "nunique") or len(data) > _MOST_PLOTTED:  # type: ignore[arg-type]
         return {}
@@ -233,7 +233,9 @@ def _varying(fit: "Fit", data: object) -> Variables:
     return _for_plots(fit, {name: table[name].tolist() for name in names[: 2 * (len(names) <= 2)]})
 
 
-def _for_plots(fit: "Fit", labels: Mapping[str, Sequence[object]], at: At = None) -> Variables:
+def _for_plots(
+    fit: FittedModel, labels: Mapping[str, Sequence[object]], at: At = None
+) -> Variables:
     """Return the labels, with text for those that no curve should run over."""
     levels, grid = fit.encoding.variables, [at] if isinstance(at, str) else at
     return {

@@ -17,14 +17,15 @@ from jaxlogit.inference.covariance import kind_of
 from jaxlogit.inference.estimates import Function
 from jaxlogit.inference.summary import LEVEL
 from jaxlogit.inference.table import Table
+from jaxlogit.models.fitted import FittedModel
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxlogit.models.result import Fit
 
-
-def covariance(fit: "Fit", cov: str | None = None, *, cluster: object = None) -> "pd.DataFrame":
+def covariance(
+    fit: FittedModel, cov: str | None = None, *, cluster: object = None
+) -> "pd.DataFrame":
     """The covariance matrix of the estimates, labelled by the keys of `estimates`.
 
     `cov` and `cluster` are as in `summary`. The rows and columns of a term that is aliased or
@@ -45,7 +46,7 @@ def covariance(fit: "Fit", cov: str | None = None, *, cluster: object = None) ->
     return pd.DataFrame(matrix, index, index)
 
 
-def design(fit: "Fit", data: object = None) -> "pd.DataFrame":
+def design(fit: FittedModel, data: object = None) -> "pd.DataFrame":
     """The model's terms for these rows, or by default for the training rows.
 
     It has a column for each of `terms`, and none for the intercept. An incomplete row is NaN.
@@ -65,7 +66,7 @@ def design(fit: "Fit", data: object = None) -> "pd.DataFrame":
     return pd.DataFrame(X, index, list(fit.terms), copy=False)
 
 
-def log_density(fit: "Fit", b: Mapping[Hashable, ArrayLike]) -> jax.Array:
+def log_density(fit: FittedModel, b: Mapping[Hashable, ArrayLike]) -> jax.Array:
     """The summed log-likelihood plus any prior, as a pure JAX function of a dict like `estimates`.
 
     A penalty counts as the prior that it amounts to, and Firth's term as Jeffreys's prior, so the
@@ -78,7 +79,7 @@ def log_density(fit: "Fit", b: Mapping[Hashable, ArrayLike]) -> jax.Array:
 
 
 def delta_method(
-    fit: "Fit",
+    fit: FittedModel,
     function: Function,
     cov: str | None = None,
     level: float = LEVEL,
@@ -105,7 +106,7 @@ def delta_method(
 
 
 def wald_test(
-    fit: "Fit",
+    fit: FittedModel,
     hypothesis: str | Sequence[str] | Function,
     cov: str | None = None,
     *,
@@ -132,7 +133,7 @@ def wald_test(
 
 
 def anova(
-    fit: "Fit", cov: str | None = None, method: str | None = None, *, cluster: object = None
+    fit: FittedModel, cov: str | None = None, method: str | None = None, *, cluster: object = None
 ) -> Table:
     """A type II test of each term: after all the others, but for interactions that contain it.
 

@@ -27,7 +27,7 @@ from jaxlogit.inference.layout import listing
 from jaxlogit.inference.limits import DataLimit
 from jaxlogit.inference.summary import Summary
 from jaxlogit.inference.table import NUMBERS
-from jaxlogit.models.result import Fit
+from jaxlogit.models.fitted import FittedModel
 from jaxlogit.options import ModelOptions, check_number
 from jaxlogit.solvers.loop import Trace
 from jaxlogit.writing import replacing, strict_json
@@ -44,7 +44,7 @@ _PLAIN: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+def save(fit: FittedModel, path: str | os.PathLike[str]) -> None:
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise ValueError(
@@ -61,10 +61,8 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         draft.write_bytes(text.encode() + b"\n")
 
 
-def load(
-    path: str | os.PathLike[str], *, likelihood: Likelihood | RowFunction | None = None
-) -> Fit:
-    """A model that `Fit.save` wrote. One with a row function of your own needs it again."""
+def read(path: str | os.PathLike[str], likelihood: Likelihood | RowFunction | None) -> FittedModel:
+    """Return the model in a file that `save` wrote."""
     name = repr(os.fspath(path))
     with Path(path).expanduser().open("rb") as file:
         size = os.fstat(file.fileno()).st_size  # 0 for a pipe
@@ -103,7 +101,7 @@ def load(
     return fit
 
 
-def pickled(fit: Fit) -> dict[str, Any]:
+def pickled(fit: FittedModel) -> dict[str, Any]:
     """Return a pickle's state: the file's content, and beside it what JSON cannot hold."""
     classes = fit.encoding.classes
     index = as_list(classes).index(fit.reference)
@@ -120,7 +118,7 @@ def pickled(fit: Fit) -> dict[str, Any]:
     }
 
 
-def unpickled(state: dict[str, Any]) -> Fit:
+def unpickled(state: dict[str, Any]) -> FittedModel:
     """Return the model in a pickle's state. Version 0.1.0 pickled a Fit's members themselves."""
     if "content" not in state:
         parts = {name: state[name] for name in ("encoding", "model", "theta", "_summary", *_PLAIN)}
@@ -139,7 +137,7 @@ def unpickled(state: dict[str, Any]) -> Fit:
     return fit
 
 
-def _content(fit: Fit, encoding: Encoding) -> dict[str, Any]:
+def _content(fit: FittedModel, encoding: Encoding) -> dict[str, Any]:
     """Return what is saved, in JSON's values. A prior is left out: only fitting needs it."""
     model, summary = {k: v for k, v in vars(fit.model).items() if k != "prior"}, fit.summary()
     if callable(fit.model.likelihood):
@@ -193,7 +191,7 @@ def _parts(saved: dict[str, Any], classes: np.ndarray | None = None) -> dict[str
     }
 
 
-def _restored(parts: dict[str, Any], saved: Any, given: Any) -> Fit | None:
+def _restored(parts: dict[str, Any], saved: Any, given: Any) -> FittedModel | None:
     """Return the Fit, or None unless the `given` likelihood computes what the `saved` one did."""
     if not isinstance(saved, dict):
         return _with_family(parts, saved)
@@ -208,19 +206,19 @@ def _restored(parts: dict[str, Any], saved: Any, given: Any) -> Fit | None:
     return fit if is_same else None
 
 
-def _with_family(parts: dict[str, Any], likelihood: Any) -> Fit:
+def _with_family(parts: dict[str, Any], likelihood: Any) -> FittedModel:
     parts, encoding = dict(parts), parts["encoding"]
     params, model = parts.pop("params"), replace(parts.pop("model"), likelihood=likelihood)
     with host_settings():
         family = Family.of(likelihood, len(encoding.classes), encoding.has_trials, lambda _: params)
     if family.model.n_scores != len(parts["theta"]):
         raise ValueError("The saved coefficients do not match the likelihood's classes.")
-    fit = Fit(model=model, family=family, _params=family.start, **parts)
+    fit = FittedModel(model=model, family=family, _params=family.start, **parts)
     _warn_of_unchecked_rows(fit)
     return fit
 
 
-def _warn_of_unchecked_rows(fit: Fit) -> None:
+def _warn_of_unchecked_rows(fit: FittedModel) -> None:
     """Say so if what was saved cannot tell which predictions the training data determine."""
     if fit.aliased and fit._span is None:
         warn(
@@ -251,7 +249,7 @@ def _restored_summary(saved: dict[str, Any], classes: list[Any]) -> Summary:
     return Summary(**saved)
 
 
-def _probe(fit: Fit) -> np.ndarray:
+def _probe(fit: FittedModel) -> np.ndarray:
     """Return a few values of the row function as it was traced, by which to know it again."""
     model = fit.family.model
     if isinstance(model, GroupModel):

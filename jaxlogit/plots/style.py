@@ -15,7 +15,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 GREY = "#666666"
 
 
-class _Figure(Figure):
+class _NotebookFigure(Figure):
     """A notebook shows a plain Figure only after pyplot has started a backend."""
 
     def _repr_png_(self) -> bytes:
@@ -31,7 +31,9 @@ def rendered(figure: Figure, kind: str, dpi: int = 150) -> bytes:
 
 def new_figure(columns: int = 1, rows: int = 1, shared: bool = False) -> tuple[Figure, Any]:
     """A figure and its axes: one, or an array of them, which may have `shared` scales."""
-    figure = _Figure(figsize=(6.4 if columns == 1 else 4.2 * columns, 4), layout="constrained")
+    figure = _NotebookFigure(
+        figsize=(6.4 if columns == 1 else 4.2 * columns, 4), layout="constrained"
+    )
     axes = figure.subplots(rows, columns, sharex=shared, sharey=shared)
     for each in figure.axes:
         each.set_prop_cycle(color=COLOURS)

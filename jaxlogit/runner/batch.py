@@ -22,7 +22,7 @@ Row = dict[str, Any]
 
 
 @dataclass
-class Batch:
+class RunBatch:
     """Runs that are saved together. In `tables`, `run` is an index into `rows`."""
 
     rows: list[Row] = field(default_factory=list)
@@ -32,7 +32,7 @@ class Batch:
     classes: list[object] = field(default_factory=list)  # that `coefficients` names
 
     @classmethod
-    def of(cls, runs: list[FinishedRun], instruments: Instruments) -> "Batch":
+    def of(cls, runs: list[FinishedRun], instruments: Instruments) -> "RunBatch":
         """Measure the runs."""
         batch, traces = cls(), {}
         for index, (run, found) in enumerate(zip(runs, measures.on_held_out(runs), strict=True)):

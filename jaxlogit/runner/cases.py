@@ -10,7 +10,7 @@ from jaxlogit.options import ModelOptions
 from jaxlogit.runner.generators import Generator, check_settings, setting_names, takes_any_setting
 from jaxlogit.runner.own_code import IN_PYTHON, OwnCode
 from jaxlogit.runner.samples import Sample, make_sample
-from jaxlogit.runner.schema import Config, Data, Gaussian, Model, Scalar, is_reference
+from jaxlogit.runner.schema import Config, Data, Gaussian, ModelSection, Scalar, is_reference
 
 Settings = dict[str, Scalar]
 
@@ -63,7 +63,9 @@ class ModelCase:
         for key in ("likelihood", "prior"):
             if is_reference(keywords.get(key)):
                 keywords[key] = code.get(keywords[key], f"{place}.{key}")
-        if hyper := {key: settings[key] for key in settings if key not in Model.model_fields}:
+        if hyper := {
+            key: settings[key] for key in settings if key not in ModelSection.model_fields
+        }:
             likelihood = keywords["likelihood"]
             keywords["likelihood"] = replace(likelihood, hyper={**likelihood.hyper, **hyper})
         if section.firth and config.solvers:
@@ -82,7 +84,7 @@ class ModelCase:
         return self.name, *(item for item in self.settings.items() if item[0] != "penalty")
 
 
-def model_section(config: Config, name: str) -> Model:
+def model_section(config: Config, name: str) -> ModelSection:
     """Return a named model on top of [model]."""
     own = config.models[name].model_dump(exclude_unset=True) if config.models else {}
     return config.model.changed(own, f"models.{name}")
@@ -105,7 +107,7 @@ def model_keys(config: Config, name: str, settings: Settings, code: OwnCode) -> 
     reference = reference if "likelihood" in fixed else settings.get("likelihood", reference)
     likelihood = code.get(str(reference), "model.likelihood") if is_reference(reference) else None
     hyper: Mapping[str, object] = (isinstance(likelihood, Likelihood) and likelihood.hyper) or {}
-    return [*(key for key in Model.model_fields if key not in fixed), *hyper]
+    return [*(key for key in ModelSection.model_fields if key not in fixed), *hyper]
 
 
 def _is_object(value: object) -> bool:

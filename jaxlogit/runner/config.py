@@ -17,10 +17,10 @@ from jaxlogit.runner.own_code import OwnCode, is_plain, parameters
 from jaxlogit.runner.schema import (
     Config,
     Data,
+    GridRange,
     Presentation,
     Scalar,
     Section,
-    Span,
     checked,
     is_reference,
 )
@@ -178,7 +178,7 @@ def _flat(grid: dict[str, Any]) -> dict[str, Any]:
 
 def _values(key: str, values: Any) -> list[Scalar]:
     if isinstance(values, dict):
-        span = checked(Span, values, f"grid.{key}")
+        span = checked(GridRange, values, f"grid.{key}")
         ends: Any = *(span.log or span.linear), span.count
         spaced = np.geomspace(*ends) if span.log else np.linspace(*ends)
         spaced = spaced.round() if key in _COUNTS else spaced

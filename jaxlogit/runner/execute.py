@@ -15,7 +15,7 @@ from jaxlogit.errors import DataError
 from jaxlogit.inference.intervals import default_intervals
 from jaxlogit.models.members import MemberFit
 from jaxlogit.models.stopwatch import Stopwatch
-from jaxlogit.runner.batch import Batch
+from jaxlogit.runner.batch import RunBatch
 from jaxlogit.runner.cases import DataCase, ModelCase
 from jaxlogit.runner.optima import Optimum, Problems, true_theta
 from jaxlogit.runner.own_code import OwnCodeError, blaming
@@ -63,14 +63,14 @@ class Worker:
                 self._last[data, seed] = error
         return self._last[data, seed]
 
-    def batches(self, runs: list[PlannedRun], first_seed: int) -> Iterator[Batch]:
+    def batches(self, runs: list[PlannedRun], first_seed: int) -> Iterator[RunBatch]:
         """Yield the results of runs on one choice of data."""
         data, size = runs[0].data, 1
         is_drawn = data.section.is_simulation
         waiting = list(grouped(runs, lambda run: run.seed if is_drawn else first_seed).items())
         while waiting:
             began, draws, waiting = time.perf_counter(), waiting[:size], waiting[size:]
-            pairs, lost, cells = [], Batch(), 1
+            pairs, lost, cells = [], RunBatch(), 1
             for seed, own in draws:
                 if isinstance(sample := self.sample(data, seed), Sample):
                     pairs += [(run, sample) for run in own]
@@ -91,12 +91,12 @@ class Worker:
                 max(int(min(size * pace, _MOST_CELLS // cells, _MOST_DRAWS)), 1) if pairs else size
             )
 
-    def _of_family(self, pairs: list[tuple[PlannedRun, Sample]]) -> Iterator[Batch]:
+    def _of_family(self, pairs: list[tuple[PlannedRun, Sample]]) -> Iterator[RunBatch]:
         """Yield the results of runs whose models differ only in their penalty."""
         with blaming(self.instruments.files, pairs[0][0].seed):
             optima = self._optima(list(dict.fromkeys((run.model, sample) for run, sample in pairs)))
         for solver, own in grouped(pairs, lambda pair: pair[0].solver).items():
-            entries, lost = [], Batch()
+            entries, lost = [], RunBatch()
             for run, sample in own:
                 try:
                     if isinstance(optimum := optima[run.model, sample], DataError):
@@ -152,8 +152,8 @@ class Worker:
         seconds = (watch.run_seconds - before) / len(runs)
         return [run._replace(fit=run.fit._replace(seconds=seconds)) for run in runs]
 
-    def _measured(self, runs: list[FinishedRun]) -> Batch:
+    def _measured(self, runs: list[FinishedRun]) -> RunBatch:
         with self._timing["metrics"].running():
-            batch = Batch.of(runs, self.instruments)
+            batch = RunBatch.of(runs, self.instruments)
         batch.timing, self._timing = dict(self._timing), defaultdict(Stopwatch)
         return batch

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure as Drawing
+from matplotlib.figure import Figure
 
 from jaxlogit.plots.experiment import Axis, Line, plot_panels
 from jaxlogit.runner.aggregate import describe, label, mean_and_error, run_keys, select, show
 from jaxlogit.runner.names import CLOCKS, is_trace
 from jaxlogit.runner.result import Experiment
-from jaxlogit.runner.schema import Figure, Mark
+from jaxlogit.runner.schema import FigureSection, Mark
 
 _LEAST_GAP = 1e-16  # below this, a gap is rounding error
 _MOST_CASES, _MOST_PANELS, _MOST_DEFAULT_PANELS = 4, 36, 6
@@ -31,7 +31,7 @@ _OF_GAUSSIAN = {"ratio": "columns per row, d / n", "n": "rows, n", "d": "columns
 _Points = tuple[np.ndarray, ...]  # x, y, and the band's low and high
 
 
-def draw_figures(experiment: Experiment) -> Iterator[tuple[Drawing, str]]:
+def draw_figures(experiment: Experiment) -> Iterator[tuple[Figure, str]]:
     """Yield each figure and its caption: first the config's own, then the usual ones."""
     asked = experiment.config.figure
     drawn = {(each.x, each.y) for each in asked}
@@ -55,7 +55,7 @@ def draw_figures(experiment: Experiment) -> Iterator[tuple[Drawing, str]]:
             yield drawing, _caption(experiment, wanted, panels)
 
 
-def _usual(experiment: Experiment) -> Iterator[Figure]:
+def _usual(experiment: Experiment) -> Iterator[FigureSection]:
     config, runs, roles = experiment.config, experiment.runs, experiment.roles
     swept = [key for key, values in config.axes.items() if len(values) > 1 and key != "seed"]
     of_data = [key for key in swept if key in roles["data"]]
@@ -70,16 +70,18 @@ def _usual(experiment: Experiment) -> Iterator[Figure]:
         where: dict[str, Any] = {k: x for k, x in zip(keys, case, strict=False) if x is not None}
         where["best"] = True
         for x in clocks:
-            yield Figure(x=x, y="gap", where=where, title="Each solver at its best setting")
+            yield FigureSection(x=x, y="gap", where=where, title="Each solver at its best setting")
     for key in swept:
         if key not in ("solver", "model"):
             where = {"best": True} if key in keys else {}
-            yield Figure(x=key, y="gap", where=where, title=f"Final gap by {key.replace('_', ' ')}")
+            yield FigureSection(
+                x=key, y="gap", where=where, title=f"Final gap by {key.replace('_', ' ')}"
+            )
 
 
 def _of_default_fits(
     experiment: Experiment, swept: list[str], of_data: list[str]
-) -> Iterator[Figure]:
+) -> Iterator[FigureSection]:
     """Yield a figure for each main metric. Every setting has its own line or panel."""
     config, runs = experiment.config, experiment.runs
     x = max(
@@ -91,10 +93,10 @@ def _of_default_fits(
     names = [*config.metrics, "bias", "error", "coverage", "calibration_slope", "log_loss"]
     for y in [name for name in names if name in runs and runs[name].notna().any()] or ["objective"]:
         marks = [Mark(y=_IDEALS[y])] if y in _IDEALS else []
-        yield Figure(x=x, y=y, by=lines, panels=panels, marks=marks)
+        yield FigureSection(x=x, y=y, by=lines, panels=panels, marks=marks)
 
 
-def _line_keys(experiment: Experiment, wanted: Figure) -> list[str]:
+def _line_keys(experiment: Experiment, wanted: FigureSection) -> list[str]:
     """Return what has a line for each value. Different estimators are never averaged."""
     config = experiment.config
     estimators = ["solver", "model", *experiment.roles["model"]] if wanted.by is None else ["model"]
@@ -107,7 +109,7 @@ def _line_keys(experiment: Experiment, wanted: Figure) -> list[str]:
     return list(dict.fromkeys([*keys, *wanted.line_keys]))
 
 
-def _panels(experiment: Experiment, wanted: Figure) -> dict[str, list[Line]]:
+def _panels(experiment: Experiment, wanted: FigureSection) -> dict[str, list[Line]]:
     axes, keys = experiment.config.axes, _line_keys(experiment, wanted)
     chosen = select(experiment.runs, wanted.where)
     # A line has one colour in every panel, and in every figure with the same lines.
@@ -129,7 +131,9 @@ def _panels(experiment: Experiment, wanted: Figure) -> dict[str, list[Line]]:
     return found
 
 
-def _along_trace(experiment: Experiment, wanted: Figure, runs: pd.DataFrame) -> _Points | None:
+def _along_trace(
+    experiment: Experiment, wanted: FigureSection, runs: pd.DataFrame
+) -> _Points | None:
     clock = wanted.x if wanted.x in CLOCKS else "step"
     traces = experiment.traces[experiment.traces.run.isin(runs.run)].dropna(subset=clock)
     if traces.empty or traces[wanted.y].isna().all():
@@ -148,7 +152,9 @@ def _along_trace(experiment: Experiment, wanted: Figure, runs: pd.DataFrame) -> 
         return times, middle, np.nanmin(y, 0), np.nanmax(y, 0)
 
 
-def _along_setting(experiment: Experiment, wanted: Figure, runs: pd.DataFrame) -> _Points | None:
+def _along_setting(
+    experiment: Experiment, wanted: FigureSection, runs: pd.DataFrame
+) -> _Points | None:
     values = experiment.config.axes[wanted.x]
     is_category = bool(_categories(experiment, wanted.x))
     points = []
@@ -175,7 +181,7 @@ def _categories(experiment: Experiment, key: str) -> list[str]:
     return [label(each, values) for each in values] if is_text else []
 
 
-def _floored(table: pd.DataFrame, name: str, wanted: Figure) -> np.ndarray:
+def _floored(table: pd.DataFrame, name: str, wanted: FigureSection) -> np.ndarray:
     is_floored = name == wanted.y and name in _LOGARITHMIC
     return table[name].to_numpy(float).clip(_LEAST_GAP if is_floored else -np.inf)
 
@@ -188,7 +194,7 @@ def _named(key: str, value: object, among: Sequence[object]) -> str:
 
 
 def _line_name(
-    experiment: Experiment, wanted: Figure, values: dict[str, object], runs: pd.DataFrame
+    experiment: Experiment, wanted: FigureSection, values: dict[str, object], runs: pd.DataFrame
 ) -> str:
     """A trace also names the solver's settings that all its runs share."""
     config, roles = experiment.config, experiment.roles
@@ -200,7 +206,7 @@ def _line_name(
     return ", ".join(parts)
 
 
-def _caption(experiment: Experiment, wanted: Figure, panels: dict[str, list[Line]]) -> str:
+def _caption(experiment: Experiment, wanted: FigureSection, panels: dict[str, list[Line]]) -> str:
     axes, hidden = experiment.config.axes, ("best", *wanted.line_keys)
     where = {
         key: label(value, axes.get(key, [])) if isinstance(value, str) else value

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from jaxlogit.errors import suggest
-from jaxlogit.runner.schema import Config, Figure, is_reference
+from jaxlogit.runner.schema import Config, FigureSection, is_reference
 
 HELD_OUT = ("accuracy", "log_loss", "auc", "brier")
 OF_TRUTH = ("bias", "error", "coverage", "interval_width", "inflation")
@@ -53,7 +53,7 @@ def known_names(config: Config, has_holdout: bool) -> Names:
     return Names(built_in, [*functions, *config.metrics], traces, reserved)
 
 
-def is_trace(figure: Figure, config: Config) -> bool:
+def is_trace(figure: FigureSection, config: Config) -> bool:
     """Whether a figure follows each run's steps, and not the runs' settings."""
     return figure.x not in config.axes
 

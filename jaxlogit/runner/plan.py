@@ -12,7 +12,7 @@ from jaxlogit.options import takes_order
 from jaxlogit.runner.cases import DataCase, ModelCase, Settings, data_keys, model_keys
 from jaxlogit.runner.names import check_names, known_names
 from jaxlogit.runner.own_code import OwnCode, parameters
-from jaxlogit.runner.schema import Config, Model, Scalar, Solver
+from jaxlogit.runner.schema import Config, ModelSection, Scalar, SolverSection
 from jaxlogit.runner.solvers import NamedSolver, variable_keys
 from jaxlogit.solvers.method import check_solver
 
@@ -94,7 +94,7 @@ def make_plan(config: Config, code: OwnCode) -> RunPlan:
     ]
     taken = {key for _, each in model_choices for key in each}
     taken |= {key for each in solvers for key in each.grid}
-    untaken = [key for key in grid if key not in taken and key not in Model.model_fields]
+    untaken = [key for key in grid if key not in taken and key not in ModelSection.model_fields]
     of_data = partial(data_keys, config, code=code, untaken=untaken)
     data_choices = list(_choices(grid, "generator", of_data))
     taken |= {key for each in data_choices for key in each}
@@ -161,11 +161,11 @@ def _check_count(count: int) -> None:
 def _refuse_unused(key: str, valid: list[str], solvers: list[NamedSolver]) -> None:
     of_solvers = variable_keys("gradient")
     of_solvers += [name for each in solvers for name in variable_keys(each.options.solver)]
-    if key in Model.model_fields:
+    if key in ModelSection.model_fields:
         raise ValueError(f"grid.{key}: Every model in [models] sets it, so none takes the grid's.")
     if key in of_solvers:
         raise ValueError(f"grid.{key}: No solver in [solvers] takes it and leaves it unset.")
-    if key in Solver.model_fields:
+    if key in SolverSection.model_fields:
         raise ValueError(f"grid.{key}: Give each value its own section of [solvers] instead.")
     raise ValueError(f"grid: Unknown key {key!r}. {suggest(key, [*valid, *of_solvers])}")
 

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxlogit.engine import progress
 from jaxlogit.models.stopwatch import Stopwatch
 from jaxlogit.runner.aggregate import summed_timing
-from jaxlogit.runner.batch import Batch, Row
+from jaxlogit.runner.batch import Row, RunBatch
 from jaxlogit.runner.folder import CSV_FILES, Folder
 from jaxlogit.runner.result import TABLES, Experiment
 
@@ -32,7 +32,7 @@ class Record:
         folder.write_results(experiment.to_json())
         folder.write_tables({name: getattr(experiment, name) for name in CSV_FILES})
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: RunBatch) -> None:
         first, about = len(self.rows), self.experiment.provenance
         rows = [{"run": first + index} | row for index, row in enumerate(batch.rows)]
         tables = {name: each.assign(run=each.run + first) for name, each in batch.tables.items()}

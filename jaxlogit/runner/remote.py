@@ -7,7 +7,7 @@ from functools import lru_cache
 import cloudpickle
 
 from jaxlogit.engine.host import host_settings
-from jaxlogit.runner.batch import Batch
+from jaxlogit.runner.batch import RunBatch
 from jaxlogit.runner.execute import Worker, grouped
 from jaxlogit.runner.plan import Instruments, PlannedRun, RunPlan
 from jaxlogit.runner.racing import WIDTH
@@ -18,7 +18,7 @@ _JOBS = 64  # about so many, unless there are more choices of data
 
 def on_executor(
     executor: Executor, plan: RunPlan, runs: list[PlannedRun], first_seed: int
-) -> Iterator[Batch]:
+) -> Iterator[RunBatch]:
     """Yield the results as they arrive. Whatever ends this cancels the jobs that still wait."""
     shared, futures = cloudpickle.dumps((plan.instruments, plan.solvers)), []
     try:
@@ -48,7 +48,7 @@ def _programs(runs: list[PlannedRun]) -> list[list[PlannedRun]]:
     return [own[first : first + WIDTH] for own in groups for first in range(0, len(own), WIDTH)]
 
 
-def _work(shared: bytes, job: bytes, first_seed: int) -> list[Batch]:
+def _work(shared: bytes, job: bytes, first_seed: int) -> list[RunBatch]:
     with host_settings():
         instruments, solvers = _loaded(shared)
         runs = [

@@ -18,7 +18,7 @@ from jaxlogit.engine import progress
 from jaxlogit.engine.host import host_settings
 from jaxlogit.errors import FitWarning, warn
 from jaxlogit.runner.aggregate import describe, run_keys
-from jaxlogit.runner.batch import Batch
+from jaxlogit.runner.batch import RunBatch
 from jaxlogit.runner.config import ConfigSource, read_config
 from jaxlogit.runner.examine import check_data, examine, verifying
 from jaxlogit.runner.execute import Worker, grouped
@@ -113,7 +113,9 @@ def _complete(
     worker.report = record.show_progress
     if executor is None:
         of_data = grouped(waiting, lambda run: run.data).values()
-        batches: Iterable[Batch] = (b for own in of_data for b in worker.batches(own, first_seed))
+        batches: Iterable[RunBatch] = (
+            b for own in of_data for b in worker.batches(own, first_seed)
+        )
     else:
         batches = on_executor(executor, plan, waiting, first_seed)
     try:

@@ -18,7 +18,7 @@ from jaxlogit.runner.batch import Row
 from jaxlogit.runner.folder import LINE_END, RESULTS, current
 from jaxlogit.runner.own_code import FOLDER
 from jaxlogit.runner.result import FORMAT, TABLES, Experiment
-from jaxlogit.runner.schema import Config, Data, Gaussian, Model, checked
+from jaxlogit.runner.schema import Config, Data, Gaussian, ModelSection, checked
 from jaxlogit.text import spreadsheet_safe
 from jaxlogit.verification.verify import Report
 
@@ -132,7 +132,7 @@ def _from_format_1(results: dict[str, Any], config: Config, folder: Path) -> dic
         analyses.append(each | {"text": html.unescape(text), "figures": figures})
     roles = {
         "data": [key for key in config.grid if key in Data.model_fields | Gaussian.model_fields],
-        "model": [key for key in config.grid if key in Model.model_fields],
+        "model": [key for key in config.grid if key in ModelSection.model_fields],
     }
     return results | {
         "roles": roles,

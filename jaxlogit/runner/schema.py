@@ -161,7 +161,7 @@ class Data(_Reading):
         return self.generator is not None and self.seed is None
 
 
-class Model(_Objective):
+class ModelSection(_Objective):
     def model_post_init(self, _: Any) -> None:
         own = {"likelihood": None} if is_reference(self.likelihood) else {}
         if (self.likelihood or "").endswith(".py"):
@@ -171,7 +171,7 @@ class Model(_Objective):
         ModelOptions(**self.keywords(ModelOptions) | own | {"prior": None})
 
 
-class Solver(_Solving):
+class SolverSection(_Solving):
     """Keys beyond these are the arguments of an Optax optimiser."""
 
     model_config = ConfigDict(extra="allow")
@@ -204,7 +204,7 @@ class Solver(_Solving):
         return self.trace if isinstance(self.trace, list) else []
 
 
-class Span(Section):
+class GridRange(Section):
     """Evenly spaced values of a grid."""
 
     log: list[Annotated[float, Field(gt=0)]] | None = Field(None, min_length=2, max_length=2)
@@ -247,7 +247,7 @@ class Mark(Section):
     label: str = ""
 
 
-class Figure(Section):
+class FigureSection(Section):
     x: str
     y: str
     by: str | list[str] | None = None
@@ -265,61 +265,61 @@ class Figure(Section):
         return [self.by] if isinstance(self.by, str) else self.by or []
 
 
-class Tested(Section):
+class CovarianceKeys(Section):
     cov: Literal["model", "hc0", "hc1", "hc2", "hc3"] | None = None
     cluster: Names | None = None
 
 
-class Interval(Section):
+class LevelKey(Section):
     level: float = Field(default=0.95, gt=0, lt=1)
 
 
-class Summary(Tested, Interval):
+class SummarySection(CovarianceKeys, LevelKey):
     method: Literal["wald", "profile"] | None = None
 
 
-class Anova(Tested):
+class AnovaSection(CovarianceKeys):
     method: Literal["lr", "wald"] | None = None
 
 
-class WaldTest(Tested):
+class WaldTestSection(CovarianceKeys):
     hypothesis: Names
 
 
-class MeanPredictions(Tested, Interval):
+class PredictionsSection(CovarianceKeys, LevelKey):
     at: Names | Where | None = None
     by: Names | None = None
 
 
-class Effects(MeanPredictions):
+class MarginsSection(PredictionsSection):
     variables: Names | Where | None = None
     scale: Literal["difference", "ratio", "odds_ratio"] | None = None
 
 
-class Bootstrap(Interval):
+class BootstrapSection(LevelKey):
     cluster: str | None = None
     replicates: int = Field(1000, ge=2, le=MOST_MEMBERS)
     seed: Seed = 0
 
 
-class Diagnostics(Section):
+class DiagnosticsSection(Section):
     rows: int = Field(20, ge=1)  # the most influential, which are reported
 
 
-class Validate(Section):
+class ValidateSection(Section):
     bootstrap: int | None = Field(None, ge=2, le=MOST_MEMBERS)
     folds: Annotated[int, Field(ge=2)] | str | None = None
     seed: Seed = 0
     cluster: str | None = None
 
 
-class Evaluate(Section):
+class EvaluateSection(Section):
     threshold: float = Field(0.5, ge=0, le=1)
     bins: int = Field(10, ge=1)
     level: float | None = Field(None, gt=0, lt=1)
 
 
-class Threshold(Section):
+class ThresholdSection(Section):
     precision: float | None = None
     recall: float | None = None
     costs: list[float] | None = None
@@ -329,7 +329,7 @@ class Threshold(Section):
         check_goal(self.precision, self.recall, self.costs, self.confidence)
 
 
-class CrossValidate(Section):
+class CrossValidateSection(Section):
     penalties: int | list[float] = 50
     folds: Annotated[int, Field(ge=2)] | str = 5
     seed: Seed = 0
@@ -345,7 +345,7 @@ class Presentation(Section):
     description: str = ""
     format: Format = "png"
     expect: list[Expect] = []
-    figure: list[Figure] = []
+    figure: list[FigureSection] = []
 
 
 class Config(Presentation):
@@ -355,23 +355,23 @@ class Config(Presentation):
     verify: bool = False
     goal: float = Field(1e-8, gt=0)
     data: Data
-    model: Model = Model()
+    model: ModelSection = ModelSection()
     grid: dict[str, Any] = {}
-    models: dict[str, Model] = {}
-    solvers: dict[str, Solver] = {}
+    models: dict[str, ModelSection] = {}
+    solvers: dict[str, SolverSection] = {}
     metrics: dict[str, str] = {}
     paths: dict[str, str] = {}  # where each file is, by the name that the config gives it
-    cross_validate: CrossValidate | None = None
-    summary: Summary | None = None
-    anova: Anova | None = None
-    wald_test: WaldTest | None = None
-    predictions: MeanPredictions | None = None
-    margins: Effects | None = None
-    bootstrap: Bootstrap | None = None
-    diagnostics: Diagnostics | None = None
-    validation: Validate | None = Field(None, alias="validate")
-    evaluate: Evaluate | None = None
-    threshold: Threshold | None = None
+    cross_validate: CrossValidateSection | None = None
+    summary: SummarySection | None = None
+    anova: AnovaSection | None = None
+    wald_test: WaldTestSection | None = None
+    predictions: PredictionsSection | None = None
+    margins: MarginsSection | None = None
+    bootstrap: BootstrapSection | None = None
+    diagnostics: DiagnosticsSection | None = None
+    validation: ValidateSection | None = Field(None, alias="validate")
+    evaluate: EvaluateSection | None = None
+    threshold: ThresholdSection | None = None
 
     def model_post_init(self, _: object) -> None:
         for name, reference in self.metrics.items():
@@ -405,11 +405,15 @@ class Config(Presentation):
         sections = {name: getattr(self, self.attributes()[name]) for name in ANALYSES}
         asked = {name: section for name, section in sections.items() if section is not None}
         is_lone = not (self.solvers or self.grid or self.data.is_simulation)
-        return asked or ({"summary": Summary()} if is_lone else {})
+        return asked or ({"summary": SummarySection()} if is_lone else {})
 
 
 def unknown_key(key: object, valid: list[str]) -> str:
-    homes: dict[str, Any] = {"[data]": Data, "[model]": Model, "a section of [solvers]": Solver}
+    homes: dict[str, Any] = {
+        "[data]": Data,
+        "[model]": ModelSection,
+        "a section of [solvers]": SolverSection,
+    }
     for home, section in homes.items():
         if key in section.model_fields:
             return f"The key {key!r} belongs in {home}."

@@ -12,7 +12,7 @@ from jaxlogit.errors import suggest
 from jaxlogit.models.members import SOLVER_KEYS, solver_arguments
 from jaxlogit.options import SolverOptions
 from jaxlogit.runner.own_code import OwnCode, is_plain, parameters
-from jaxlogit.runner.schema import Scalar, Solver, is_reference, unknown_key
+from jaxlogit.runner.schema import Scalar, SolverSection, is_reference, unknown_key
 from jaxlogit.solvers.method import Method
 
 _SECOND_ORDER = ("auto", "newton", "lbfgs")
@@ -23,7 +23,7 @@ class NamedSolver:
     """One section of [solvers], with its code loaded."""
 
     name: str
-    section: Solver
+    section: SolverSection
     options: SolverOptions  # each run brings its own init
     arguments: dict[str, Scalar]  # that the section gives to gradient steps or an Optax factory
     grid: dict[str, list[Scalar]]
@@ -31,7 +31,7 @@ class NamedSolver:
 
     @classmethod
     def of(
-        cls, name: str, section: Solver, grid: dict[str, list[Scalar]], code: OwnCode
+        cls, name: str, section: SolverSection, grid: dict[str, list[Scalar]], code: OwnCode
     ) -> "NamedSolver":
         """Load the section, and try each of the grid's values once."""
         place, given = f"solvers.{name}", section.model_dump(exclude_none=True)
@@ -83,7 +83,7 @@ def variable_keys(solver: object) -> list[str]:
     return [*SOLVER_KEYS, *solver_arguments(solver)]
 
 
-def _options(section: Solver, solver: object, bound: Mapping[str, object]) -> SolverOptions:
+def _options(section: SolverSection, solver: object, bound: Mapping[str, object]) -> SolverOptions:
     keywords = {k: v for k, v in section.keywords(SolverOptions).items() if k not in bound}
     keywords |= {"solver": solver, "trace": section.trace is not False, "init": None}
     return SolverOptions(**keywords)
@@ -138,12 +138,12 @@ def _argument(value: Any, code: OwnCode, place: str) -> object:
         raise ValueError(f"{place}: {error}.") from error
 
 
-def _check(section: Solver, solver: Any, bound: Mapping[str, object]) -> None:
+def _check(section: SolverSection, solver: Any, bound: Mapping[str, object]) -> None:
     known = parameters(solver) if callable(solver) else {}
     given = section.model_dump(exclude_none=True)
     for key, value in (section.model_extra or {}).items():
         if key not in known:
-            raise ValueError(unknown_key(key, [*Solver.model_fields, *known]))
+            raise ValueError(unknown_key(key, [*SolverSection.model_fields, *known]))
         if not (key in bound or is_reference(section.optax) or _accepts(known[key], value)):
             raise ValueError(f"Optax's {key} cannot be {value!r}.")
     if known and "learning_rate" in given and "learning_rate" not in known:

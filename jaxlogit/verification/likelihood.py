@@ -28,10 +28,12 @@ class LikelihoodTarget:
         args: Sequence[PyTree] | None,
         example: Callable[[Likelihood], Sequence[PyTree]] = example_data,
     ) -> None:
-        def build(is_row: bool) -> _Model:
+        def build(is_row: bool) -> _BoundLikelihood:
             if args is not None:
-                return _Model(likelihood, args)
-            return _Model(likelihood, example_row(likelihood) if is_row else example(likelihood))
+                return _BoundLikelihood(likelihood, args)
+            return _BoundLikelihood(
+                likelihood, example_row(likelihood) if is_row else example(likelihood)
+            )
 
         self._model, self._has_args = cache(build), args is not None
 
@@ -45,7 +47,7 @@ class LikelihoodTarget:
         return model.reference(joint), adapted
 
 
-class _Model:
+class _BoundLikelihood:
     """A likelihood on given arguments.
 
     Its functions take (theta, *data, *hyper), where theta is an ordered dict of the coefficients

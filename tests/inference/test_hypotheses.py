@@ -228,7 +228,7 @@ def test_a_saved_model_keeps_its_default_covariance(fit, tmp_path):
 
 
 def test_past_the_limit_it_keeps_none(monkeypatch):
-    monkeypatch.setattr("jaxlogit.models.result.MOST_KEPT", 4)
+    monkeypatch.setattr("jaxlogit.models.fitted.MOST_KEPT", 4)
     model = jl.fit(*binary())
     assert model.wald_test("x0").p_value < 1
     assert "kept no covariance" in model.without_rows().wald_test("x0").notes[0]

@@ -19,7 +19,7 @@ FIGURES = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?\s*")
 GROUPED = re.compile(r"0|-?[1-9]\d{0,2}(\.\d{3})*")
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     cells: list[str]
     number: int  # from 1, counting a quoted cell with line breaks as one line
     end: int  # how many lines of the file end with or before it
@@ -30,10 +30,10 @@ class Record(NamedTuple):
         return self.end - 1 - sum(cell.count("\n") for cell in self.cells)
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     separator: str
     names: dict[int, str]  # by position; an unnamed column is left out
-    header: Record  # without one, an empty record just above the rows
+    header: CsvRecord  # without one, an empty record just above the rows
     width: int  # of the widest row
     numeric: list[int]  # the columns that hold numbers
     grouped: dict[int, str]  # those whose points may mark thousands, each with such a cell
@@ -52,14 +52,14 @@ def sample_size(options: DataOptions) -> int:
     return options.lines_above + SAMPLE_ROWS + len(options.lines_listed)
 
 
-def find_layout(file: Iterable[str], path: str, options: DataOptions, separators: str) -> Layout:
+def find_layout(file: Iterable[str], path: str, options: DataOptions, separators: str) -> CsvLayout:
     lines = list(islice(file, options.lines_above, sample_size(options)))
     if any("\0" in line for line in lines):
         raise UnicodeError
     separator, records = split_records(lines, path, options, separators)
     rows = [[tidy_text(cell) for cell in record.cells] for record in records]
     if options.header is False:
-        header = Record([], options.lines_above, options.lines_above)
+        header = CsvRecord([], options.lines_above, options.lines_above)
         width = max(j + 1 for row in rows for j, cell in enumerate(row) if cell)
         names = [f"x{j}" for j in range(width)]
     else:
@@ -82,19 +82,19 @@ def find_layout(file: Iterable[str], path: str, options: DataOptions, separators
     body = "".join(lines[header.end - options.lines_above :])
     is_spaced = body.count(separator + " ") > 0.9 * body.count(separator)
     width = max(len(names), len(columns))
-    return Layout(separator, named, header, width, numeric, grouped, is_spaced)
+    return CsvLayout(separator, named, header, width, numeric, grouped, is_spaced)
 
 
 def split_records(
     lines: list[str], path: str, options: DataOptions, separators: str
-) -> tuple[str, list[Record]]:
+) -> tuple[str, list[CsvRecord]]:
     """The separator, and under it the records that have content and are not skipped."""
     tables, above, skipped = {}, options.lines_above, set(options.lines_listed)
     for separator in separators:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):  # under the wrong separator, a wide row is one overlong cell
             tables[separator] = [
-                Record(cells, number + 1, above + reader.line_num)
+                CsvRecord(cells, number + 1, above + reader.line_num)
                 for number, cells in enumerate(reader, above)
                 if number not in skipped and any(map(tidy_text, cells))
             ]
@@ -137,7 +137,7 @@ def grouped_number(cells: Iterable[str]) -> str | None:
 
 
 def refuse_title(
-    rows: list[list[str]], records: list[Record], path: str, options: DataOptions
+    rows: list[list[str]], records: list[CsvRecord], path: str, options: DataOptions
 ) -> None:
     """A header is a full row of words; a shorter row above such a row is a title."""
     width, filled = usual_width(rows)[0], [sum(map(bool, row)) for row in rows]

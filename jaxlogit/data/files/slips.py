@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from jaxlogit.data.files.header import SAMPLE_ROWS, Layout
+from jaxlogit.data.files.header import SAMPLE_ROWS, CsvLayout
 from jaxlogit.errors import DataError
 
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def refuse_swallowed_rows(frame: pd.DataFrame, layout: Layout, path: str) -> None:
+def refuse_swallowed_rows(frame: pd.DataFrame, layout: CsvLayout, path: str) -> None:
     """A stray quote makes one cell of the lines after it, which still read as rows."""
     separator, last = layout.separator, max(layout.names, default=0)
     for j, column in frame.select_dtypes("str").items():
@@ -22,7 +22,7 @@ def refuse_swallowed_rows(frame: pd.DataFrame, layout: Layout, path: str) -> Non
                 )
 
 
-def refuse_unnamed_cells(frame: pd.DataFrame, layout: Layout, path: str) -> None:
+def refuse_unnamed_cells(frame: pd.DataFrame, layout: CsvLayout, path: str) -> None:
     """Only the first column may lack a name, as an index does."""
     for j in frame.columns[1:]:
         if j not in layout.names and (line := frame[j].first_valid_index()) is not None:
@@ -33,7 +33,7 @@ def refuse_unnamed_cells(frame: pd.DataFrame, layout: Layout, path: str) -> None
             )
 
 
-def refuse_second_header(frame: pd.DataFrame, layout: Layout, path: str) -> None:
+def refuse_second_header(frame: pd.DataFrame, layout: CsvLayout, path: str) -> None:
     """Files that were joined end to end keep their headers, which would make levels or classes."""
     for j, name in layout.names.items():
         if frame[j].dtype != "str" or (frame := frame[frame[j] == name]).empty:

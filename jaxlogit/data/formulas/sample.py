@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass
-class Sample:
+class ColumnValues:
     """The values of one expression, as batches of (values, counts), sorted if for quantiles."""
 
     batches: Iterable[tuple[np.ndarray, np.ndarray]]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit.data.formulas.sample import Sample
+from jaxlogit.data.formulas.sample import ColumnValues
 
 MAX_DEGREE = 20
 MAX_KNOTS = 1000
@@ -18,7 +18,7 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
 
 
 def bounds(
-    sample: Sample, df: object, knots: object, lower: float | None, upper: float | None
+    sample: ColumnValues, df: object, knots: object, lower: float | None, upper: float | None
 ) -> tuple[float, float]:
     """A spline's boundary knots, which by default are the least and the greatest value."""
     if df is not None and knots is not None:
@@ -28,7 +28,7 @@ def bounds(
 
 
 def learn_bs(
-    sample: Sample,
+    sample: ColumnValues,
     df: Any = None,
     knots: Any = None,
     degree: Any = 3,
@@ -51,7 +51,7 @@ def apply_bs(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
 
 
 def learn_ns(
-    sample: Sample,
+    sample: ColumnValues,
     df: int | None = None,
     knots: list[float] | None = None,
     lower_bound: float | None = None,

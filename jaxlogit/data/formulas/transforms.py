@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit.data.formulas.sample import Sample
+from jaxlogit.data.formulas.sample import ColumnValues
 from jaxlogit.data.formulas.splines import MAX_DEGREE, apply_bs, apply_ns, learn_bs, learn_ns, whole
 
 
-def learn_center(sample: Sample) -> dict[str, Any]:
+def learn_center(sample: ColumnValues) -> dict[str, Any]:
     return learn_scale(sample, scale=False)
 
 
-def learn_scale(sample: Sample, center: Any = True, scale: Any = True, ddof: Any = 1) -> dict:
+def learn_scale(sample: ColumnValues, center: Any = True, scale: Any = True, ddof: Any = 1) -> dict:
     mean, size = sample.mean()
     center = mean if center is True else float(center)
     if scale is True:
@@ -30,7 +30,7 @@ def apply_scale(x: np.ndarray, center: float, scale: float) -> np.ndarray:
     return (x - center) / scale
 
 
-def learn_poly(sample: Sample, degree: Any = 1, raw: Any = False) -> dict[str, Any]:
+def learn_poly(sample: ColumnValues, degree: Any = 1, raw: Any = False) -> dict[str, Any]:
     """The three-term recurrence of the polynomials that are orthonormal on the sample."""
     whole("degree", degree, 1, MAX_DEGREE)
     if raw:

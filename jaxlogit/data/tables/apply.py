@@ -18,8 +18,8 @@ from jaxlogit.data.recipe import Recipe
 from jaxlogit.data.tables.formula import split
 from jaxlogit.data.tables.identifiers import group_labels
 from jaxlogit.data.tables.rows import Reader, Roles
-from jaxlogit.data.tables.source import Source
-from jaxlogit.data.tables.table import Table
+from jaxlogit.data.tables.source import TableSource
+from jaxlogit.data.tables.table import InputTable
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
@@ -33,7 +33,7 @@ def table_designs(
     drop_unseen: bool,
 ) -> Iterator[Design]:
     """The designs of a table's batches, with a row for each of its rows."""
-    source = Source(data, options, recipe)
+    source = TableSource(data, options, recipe)
     roles, n_rows = Roles(options), 0
     keep = [tidy_text(name) for name in keep]
     recipe = recipe or array_recipe(terms, source, [*roles.variables, *keep])
@@ -94,7 +94,7 @@ def labelled_table(
     optional: Mapping[str, str],
 ) -> RowFields:
     """Held-out rows. `optional` names the columns of roles that they need not carry."""
-    source = Source(data, options, recipe)
+    source = TableSource(data, options, recipe)
     present: dict[str, Any] = {
         role: name for role, name in optional.items() if name in respell(source.header, [name])
     }
@@ -110,7 +110,7 @@ def labelled_table(
     elif response is recipe.response is not None:
         kinds |= dict.fromkeys(recipe.response_text, "str")
     with ExitStack() as stack:
-        table = Table(source, Peers(), stack, stream=False)
+        table = InputTable(source, Peers(), stack, stream=False)
         table.reader = Reader(options, recipe, roles, kinds)
         table.parse(kinds)
         roles.check_lengths(table.n_rows)
@@ -124,7 +124,7 @@ def kinds_of(recipe: Recipe, roles: Roles) -> dict[str, str]:
     return dict.fromkeys(roles.variables, "number") | levels
 
 
-def array_recipe(terms: Sequence[str], source: Source, taken: list[str]) -> Recipe:
+def array_recipe(terms: Sequence[str], source: TableSource, taken: list[str]) -> Recipe:
     """A model fitted on an array takes a table's columns by the names x0, x1, ..., or in order."""
     header = respell(source.header, taken)
     if set(terms) <= set(header):

@@ -11,13 +11,13 @@ from jaxlogit.data.expressions import Factor
 from jaxlogit.data.outcome import Outcome, learn_form, learn_labels
 from jaxlogit.data.tables.factors import refuse_unlisted
 from jaxlogit.data.tables.survey import Survey
-from jaxlogit.data.tables.table import Table
+from jaxlogit.data.tables.table import InputTable
 from jaxlogit.data.tables.text_rules import as_category, check_text_levels
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 
-def learn_outcome(table: Table, survey: Survey, order: Sequence[object]) -> Outcome:
+def learn_outcome(table: InputTable, survey: Survey, order: Sequence[object]) -> Outcome:
     """The classes, in the order and with the baseline that the target declares.
 
     `order` is that of a target which is given beside the table.

@@ -11,18 +11,18 @@ import pandas as pd
 from jaxlogit.data import cells, labels
 from jaxlogit.data.expressions import Factor
 from jaxlogit.data.files.spill import Store
-from jaxlogit.data.formulas.sample import Sample
+from jaxlogit.data.formulas.sample import ColumnValues
 from jaxlogit.data.formulas.syntax import callee, settings
 from jaxlogit.data.formulas.transforms import BASES, SPLINES, TRANSFORMS
 from jaxlogit.data.names import spell
 from jaxlogit.data.recipe import Recipe, refuse_undefined
 from jaxlogit.data.tables.survey import Survey
-from jaxlogit.data.tables.table import Table
+from jaxlogit.data.tables.table import InputTable
 from jaxlogit.data.tables.text_rules import check_text_levels, limit_levels
 from jaxlogit.errors import DataError
 
 
-def learn_factors(table: Table, recipe: Recipe, survey: Survey) -> None:
+def learn_factors(table: InputTable, recipe: Recipe, survey: Survey) -> None:
     """Each transform takes a pass of its own, as do the levels of an expression in C()."""
     learn_column_levels(table, recipe, survey)
     for factor in filter(None, [recipe.response, *recipe.factors.values()]):
@@ -44,7 +44,7 @@ def learn_factors(table: Table, recipe: Recipe, survey: Survey) -> None:
         recipe.levels[name] = levels
 
 
-def learn_column_levels(table: Table, recipe: Recipe, survey: Survey) -> None:
+def learn_column_levels(table: InputTable, recipe: Recipe, survey: Survey) -> None:
     """The levels that the complete rows have, in each column of categories."""
     seen: dict[str, set] = {name: set() for name, own in recipe.variables.items() if own == []}
     size = 0.0
@@ -61,7 +61,7 @@ def learn_column_levels(table: Table, recipe: Recipe, survey: Survey) -> None:
             check_text_levels(name, met, size)
 
 
-def computed_levels(table: Table, recipe: Recipe, factor: Factor) -> list[Any]:
+def computed_levels(table: InputTable, recipe: Recipe, factor: Factor) -> list[Any]:
     levels: set = set()
     for rows in table:
         values = factor.evaluate(rows, recipe.states)
@@ -72,7 +72,7 @@ def computed_levels(table: Table, recipe: Recipe, factor: Factor) -> list[Any]:
     return table.peers.union(levels)
 
 
-def learn_state(table: Table, recipe: Recipe, factor: Factor, call: ast.Call) -> None:
+def learn_state(table: InputTable, recipe: Recipe, factor: Factor, call: ast.Call) -> None:
     with ExitStack() as stack:
         values = Store(stack, on_disk=table.store.file is not None)
         for rows in table:
@@ -83,7 +83,7 @@ def learn_state(table: Table, recipe: Recipe, factor: Factor, call: ast.Call) ->
             order = np.argsort(x) if callee(call) in SPLINES else slice(None)
             values.append((x[order].astype(float), counts[order]))
         (arguments, keywords), key = settings(call), ast.unparse(call)
-        sample = Sample(values, table.peers.share)
+        sample = ColumnValues(values, table.peers.share)
         with factor.explained():
             recipe.states[key] = TRANSFORMS[callee(call)][0](sample, *arguments, **keywords)
         if callee(call) in BASES:

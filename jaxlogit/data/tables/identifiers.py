@@ -10,7 +10,7 @@ import pandas as pd
 from jaxlogit.data import cells
 from jaxlogit.data.files.paths import absolute
 from jaxlogit.data.names import tidy_text
-from jaxlogit.data.tables.source import Source
+from jaxlogit.data.tables.source import TableSource
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
@@ -18,7 +18,7 @@ from jaxlogit.options import DataOptions
 class Identifiers:
     """Reads such a column when it is first named: from the table, or from the files again."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TableSource) -> None:
         self.source = copy(source)
         self.source.paths = list(map(absolute, source.paths))
         self.stamps = list(map(stamp, self.source.paths))

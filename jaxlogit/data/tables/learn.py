@@ -18,9 +18,9 @@ from jaxlogit.data.tables.formula import Formula, parse
 from jaxlogit.data.tables.identifiers import Identifiers
 from jaxlogit.data.tables.notes import notes_of
 from jaxlogit.data.tables.rows import Reader, Roles
-from jaxlogit.data.tables.source import Source
+from jaxlogit.data.tables.source import TableSource
 from jaxlogit.data.tables.survey import Survey
-from jaxlogit.data.tables.table import Table
+from jaxlogit.data.tables.table import InputTable
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
@@ -29,12 +29,12 @@ def learn_table(
     data: Any, target: Any, options: DataOptions, peers: Peers, stack: ExitStack, stream: bool
 ) -> Learnt:
     target = str(target) if isinstance(target, int | np.integer) else target  # a column's name
-    source, roles = Source(data, options), Roles(options)
+    source, roles = TableSource(data, options), Roles(options)
     groups = [tidy_text(options.groups)] if isinstance(options.groups, str) else []
     formula = agree_on_formula(source, target, [*roles.variables, *groups], peers)
     roles.add_target(target, formula.response)
     identifiers = Identifiers(source)
-    table = Table(source, peers, stack, stream)
+    table = InputTable(source, peers, stack, stream)
     survey, kinds = survey_columns(table, formula, roles, has_classes=options.trials is None)
     roles.check_lengths(table.n_rows)
 
@@ -51,7 +51,9 @@ def learn_table(
     return Learnt(recipe.terms, outcome, rows, intercept, recipe, columns)
 
 
-def agree_on_formula(source: Source, target: Any, reserved: list[str], peers: Peers) -> Formula:
+def agree_on_formula(
+    source: TableSource, target: Any, reserved: list[str], peers: Peers
+) -> Formula:
     """Read the target against the first process's header, so that all order the terms alike."""
     shares = [each for each in peers.share([source.header, source.first.index_names]) if each[0]]
     if not shares:
@@ -65,7 +67,7 @@ def agree_on_formula(source: Source, target: Any, reserved: list[str], peers: Pe
 
 
 def survey_columns(
-    table: Table, formula: Formula, roles: Roles, has_classes: bool
+    table: InputTable, formula: Formula, roles: Roles, has_classes: bool
 ) -> tuple[Survey, dict[str, str]]:
     """Parse the input, and settle the kind of each column that is used."""
     factors, response = formula.factors.values(), formula.response if has_classes else None

@@ -67,7 +67,7 @@ class Roles:
 
 
 @dataclass
-class Rows(Targets):
+class CompleteRows(Targets):
     """A batch's complete rows. Indexed by a column's name, it gives that column's values."""
 
     batch: Batch
@@ -82,18 +82,18 @@ class Rows(Targets):
     def __getitem__(self, name: str) -> Any:
         return self.numbers[:, self.position[name]] if name in self.position else self.others[name]
 
-    def take(self, rows: Any, **changes: Any) -> "Rows":
+    def take(self, rows: Any, **changes: Any) -> "CompleteRows":
         others = {name: values[rows] for name, values in self.others.items()}
         roles = {role: values[rows] for role, values in self.roles.items()}
         return replace(self, numbers=self.numbers[rows], others=others, roles=roles, **changes)
 
-    def subset(self, wanted: np.ndarray) -> "Rows":
+    def subset(self, wanted: np.ndarray) -> "CompleteRows":
         """Without the rows where `wanted` is false, which then count as incomplete."""
         complete = self.complete.copy()
         complete[self.complete] = wanted
         return self.take(wanted, complete=complete)
 
-    def pieces(self, size: int) -> Iterator["Rows"]:
+    def pieces(self, size: int) -> Iterator["CompleteRows"]:
         return (self.take(slice(at, at + size), first=at) for at in range(0, len(self), size))
 
     def place(self, row: int) -> str:
@@ -111,9 +111,11 @@ class Reader:
         numeric = (name for name in recipe.variables if kinds[name] == "number")
         self.position = {name: j for j, name in enumerate(numeric)}
 
-    def read(self, batch: Batch) -> Rows:
+    def read(self, batch: Batch) -> CompleteRows:
         n_rows = len(batch.frame)
-        rows = Rows({}, np.ones(n_rows, bool), batch, np.empty((n_rows, 0)), self.position, {})
+        rows = CompleteRows(
+            {}, np.ones(n_rows, bool), batch, np.empty((n_rows, 0)), self.position, {}
+        )
         for role, values in self.roles.arrays.items():
             rows.roles[role] = values[batch.start : batch.start + n_rows]
             if len(rows.roles[role]) < n_rows:
@@ -165,7 +167,7 @@ class Reader:
                 return column.to_numpy()
         return cells.to_levels(column, self.kinds[name], self.options)
 
-    def _complete(self, rows: Rows, gaps: dict[str, np.ndarray]) -> np.ndarray:
+    def _complete(self, rows: CompleteRows, gaps: dict[str, np.ndarray]) -> np.ndarray:
         """The one mask of rows to use. Under missing="error", only wholly empty rows fail it."""
         gaps = {f"Column {name!r}": np.isnan(rows[name]) for name in self.position} | gaps
         faulty = incomplete = np.any(list(gaps.values()), axis=0)

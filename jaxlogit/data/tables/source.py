@@ -19,7 +19,7 @@ from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions
 
 
-class Source:
+class TableSource:
     """`fitted` is the recipe of the model that `options.skip` is remembered from, if it is."""
 
     def __init__(self, data: Any, options: DataOptions, fitted: Recipe | None = None) -> None:

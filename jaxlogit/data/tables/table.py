@@ -21,22 +21,24 @@ from jaxlogit.data.frames import Batch
 from jaxlogit.data.memory import batch_rows, exceeds_memory
 from jaxlogit.data.outcome import Outcome
 from jaxlogit.data.peers import Peers
-from jaxlogit.data.tables.rows import Reader, Rows
-from jaxlogit.data.tables.source import Source
+from jaxlogit.data.tables.rows import CompleteRows, Reader
+from jaxlogit.data.tables.source import TableSource
 from jaxlogit.data.tables.survey import Survey
 from jaxlogit.data.targets import Targets
 from jaxlogit.errors import DataError
 
 
-class Table:
+class InputTable:
     """To be parsed, given a `reader`, read in one pass or more, and at last encoded."""
 
     reader: Reader
 
-    def __init__(self, source: Source, peers: Peers, stack: ExitStack, stream: bool) -> None:
+    def __init__(self, source: TableSource, peers: Peers, stack: ExitStack, stream: bool) -> None:
         self.source, self.peers, self.stack, self.stream = source, peers, stack, stream
         self.store = Store(stack)
-        self.only: Rows | None = None  # of a table that is one batch, which is read just once
+        self.only: CompleteRows | None = (
+            None  # of a table that is one batch, which is read just once
+        )
 
     def parse(self, kinds: Mapping[str, str], survey: Survey | None = None) -> None:
         """Read the input into the store, and show each batch to the survey."""
@@ -56,7 +58,7 @@ class Table:
                 self.store.spill()
             self.store.append(batch)
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[CompleteRows]:
         """One pass over the complete rows. It notes what `encode` must know beforehand."""
         if self.only is None and len(self.store.items) == 1:
             self.only = self.reader.read(*self.store)
@@ -110,7 +112,7 @@ class Table:
         self.store.clear()
         return out
 
-    def _typed(self, rows: Rows) -> Batch:
+    def _typed(self, rows: CompleteRows) -> Batch:
         """The complete rows, with numbers for a text file's labels and levels that are numbers."""
         frame = rows.batch.frame
         frame = frame.copy(deep=False) if len(rows) == len(frame) else frame[rows.complete]

@@ -44,7 +44,7 @@ class Timed:
 
 
 def measure(job, earlier=None):
-    """With the `earlier` rows, only the peer that was fastest is timed again, from its tolerance."""
+    """With `earlier` rows, only the peer that was fastest is timed again, from its tolerance."""
     contenders, kept = job.contenders, {}
     if times := {
         k: row["warm"] for k, row in (earlier or {}).items() if k != OURS and "warm" in row

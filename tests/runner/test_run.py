@@ -105,7 +105,9 @@ def test_a_diverged_run_is_a_result(race):
     assert race.runs.best.tolist() == [True, True, False, False]
     results = strict_json(race.folder / "results.json")
     assert (results["complete"], results["ok"], len(results["runs"])) == (True, True, 4)
-    assert (race.timing.compile_seconds.iloc[-1] > 0) & (race.timing.run_seconds > 0).all()
+    timing = race.timing.set_index("task")
+    assert timing.compile_seconds[f"solver {NASTY}"] > 0
+    assert (timing.run_seconds > 0).all()
 
 
 def test_users_text_is_harmless_and_the_report_is_one_file(race):

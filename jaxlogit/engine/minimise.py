@@ -55,7 +55,7 @@ def minimise(
     first = None
     if is_cold and chosen.starts_on_sample:
         first = _from_sample(passes, sample, chosen.is_concave, theta)
-    if chosen.route == "working_set":
+    if chosen.route in ("working_set", "row_span"):
         return _path_of_one(objective, chosen, stopping, theta if first is None else first.theta)
     first = first or passes.evaluate(theta)
     # Newton's method takes over from a run that fails, if the whole Hessian is in reach.
@@ -79,7 +79,7 @@ def minimise_from(
     objective: Objective[Source], is_concave: bool, stopping: Stopping, theta: np.ndarray
 ) -> Run:
     """Minimise from a good start, by a route that is safe on its own."""
-    return minimise(objective, _safe_plan(objective, is_concave), stopping, theta)
+    return minimise(objective, plan(objective, is_concave, may_follow=False), stopping, theta)
 
 
 def newton(objective: Objective, stopping: Stopping, theta: np.ndarray, trace: bool = False) -> Run:
@@ -134,13 +134,7 @@ def _from_sample(
     # The sample's fit need only be well within its own sampling error.
     roughly = Stopping(0.3 * math.sqrt(objective.layout.size / sample.n_rows), _SAMPLE_STEPS)
     point = objective.evaluate(
-        minimise(small, _safe_plan(small, is_concave), roughly, theta, is_cold=True).target
+        minimise(small, plan(small, is_concave, may_follow=False), roughly, theta, is_cold=True).target
     )
     glance = objective.with_rows(sample.sample(sample.n_rows // 512 + 1))
     return point if point.value < glance.evaluate(theta).value else None
-
-
-def _safe_plan(objective: Objective[Source], is_concave: bool) -> Plan:
-    """Return the quickest plan but "working_set", which itself relies on these."""
-    is_smooth = objective.penalty.lasso is None
-    return plan(objective, is_concave) if is_smooth else Plan("proximal_newton", is_concave)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.row_derivatives import HESSIAN, Request
 from jaxlogit.engine import tuning
+from jaxlogit.engine.path.row_span import has_small_span
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.options import SolverOptions
 from jaxlogit.solvers.method import MOST_FOR_NEWTON
@@ -20,6 +21,7 @@ Route: TypeAlias = Literal[
     "preconditioned",  # L-BFGS, on the cheapest Hessian that works
     "proximal_newton",  # for a lasso
     "working_set",  # for a lasso, on some columns or with a sample's Hessian: a path of one
+    "row_span",  # for a ridge on far more columns than rows: also a path of one
     "lbfgs",  # as asked for, with the columns' moments as its preconditioner
     "optax",  # as asked for, gradient steps included
 ]
@@ -47,8 +49,11 @@ class Plan:
         return replace(self, hessian=replace(self.hessian, single=False))
 
 
-def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions = _AUTO) -> Plan:
-    """Return the quickest plan that the options allow. The objective's rows must be a Source."""
+def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions = _AUTO, may_follow: bool = True) -> Plan:
+    """Return the quickest plan that the options allow. The objective's rows must be a Source.
+
+    Unless it `may_follow`, that is no path of one, since those rely on the other routes.
+    """
     layout, source = objective.layout, objective.rows
     assert isinstance(source, Source)
     n, size, solver = source.n_rows, layout.size, options.solver
@@ -62,10 +67,12 @@ def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions 
             "newton" if objective.penalty.lasso is not None or size <= MOST_FOR_NEWTON else "lbfgs"
         )
 
+    is_free = solver == "auto" and options.max_steps is None and options.stop_early
+    if is_free and may_follow and has_small_span(objective, 1):
+        return Plan("row_span", is_concave)
     if objective.penalty.lasso is not None:
         stride = min(n // max(tuning.AMPLE_ROWS * size, 4 * tuning.SAMPLE_ROWS), most_stride)
-        is_free = solver == "auto" and options.max_steps is None and options.stop_early
-        if is_free and is_plain and (stride > 1 or size > tuning.ALL_COLUMNS):
+        if is_free and may_follow and is_plain and (stride > 1 or size > tuning.ALL_COLUMNS):
             return Plan(
                 "working_set", is_concave, stride=max(stride, 1), starts_on_sample=stride > 1
             )

@@ -110,16 +110,14 @@ class State(NamedTuple, Generic[Memory]):
 
 def start(solver: Solver[Memory], objective: Objective, theta: Array) -> State[Memory]:
     """Return the state whose first trial is theta."""
-    xp, penalty = namespace(theta), objective.penalty
+    xp = namespace(theta)
     zero, count = (xp.zeros(theta.shape[:-1], kind)[()] for kind in (theta.dtype, xp.int32))
     one, infinity = zero + 1, zero + np.inf
-    unit = objective.layout.by_column(objective.rows.spread())
-    extra = penalty.ridge**0.5 if penalty.lasso is None else penalty.ridge**0.5 + penalty.lasso
     return State(
         point=Point(theta, one, xp.zeros_like(theta), None, one, one, one),
         proposal=Proposal(theta, infinity, count, zero),
         memory=solver.init(objective, theta),
-        per_unit=1 / xp.where(unit > 0, unit + extra, np.inf) + 0 * theta,
+        per_unit=_per_unit(objective) + 0 * theta,
         error=infinity,
         slope=zero,
         length=one,
@@ -232,11 +230,26 @@ def _errors(
     rarity. But one huge outlier can swell the Hessian until it hides all other rows' gradient. So
     the second also demands a small gradient in each column's typical unit.
     """
-    residual = where(point.residual > _LEAST_RESIDUAL, point.residual, _LEAST_RESIDUAL)
-    newton = (abs(proposal.decrement) / residual) ** 0.5
-    gradient = objective.penalty.least_subgradient(point.theta, point.gradient)
-    plateau = abs(gradient * state.per_unit).max(-1) / (_GRADIENT_SLACK * residual)
+    newton = (abs(proposal.decrement) / _residual(point)) ** 0.5
+    plateau = gradient_error(objective, point, state.per_unit)
     return newton, where(plateau > newton, plateau, newton)
+
+
+def gradient_error(objective: Objective, point: Point, per_unit: Array | None = None) -> Array:
+    """Return the part of the stopping rule's error that needs no Hessian."""
+    per_unit = _per_unit(objective) if per_unit is None else per_unit
+    gradient = objective.penalty.least_subgradient(point.theta, point.gradient)
+    return abs(gradient * per_unit).max(-1) / (_GRADIENT_SLACK * _residual(point))
+
+
+def _residual(point: Point) -> Array:
+    return where(point.residual > _LEAST_RESIDUAL, point.residual, _LEAST_RESIDUAL)
+
+
+def _per_unit(objective: Objective) -> Array:
+    penalty, unit = objective.penalty, objective.layout.by_column(objective.rows.spread())
+    extra = penalty.ridge**0.5 if penalty.lasso is None else penalty.ridge**0.5 + penalty.lasso
+    return 1 / namespace(unit, extra).where(unit > 0, unit + extra, np.inf)
 
 
 def _backtrack(state: State[Memory], point: Point) -> State[Memory]:

@@ -16,16 +16,18 @@ from jaxlogit.core.row_derivatives import GRADIENT, GRADIENT_ALONE
 from jaxlogit.engine import progress, tuning
 from jaxlogit.engine.host import load_scipy_blas
 from jaxlogit.engine.many import Members, fit_many
+from jaxlogit.engine.path.row_span import RowSpan, has_small_span
 from jaxlogit.engine.path.screening import Screen
 from jaxlogit.engine.path.shared_hessian import SharedHessian
 from jaxlogit.engine.path.working_set import WorkingSet, most_columns, working_set
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.solvers.drivers import Run
-from jaxlogit.solvers.loop import Code, Stopping
+from jaxlogit.solvers.loop import Code, Stopping, gradient_error
 
 Minimiser: TypeAlias = Callable[[Objective[Source], bool, Stopping, np.ndarray], Run]
 
 _ROUGH = Stopping(0.05, 15)  # an error this small makes a theta worth going on from
+_SPAN_ERROR = 1e-4  # and so does this one, in the gradient alone
 _TRIES, _STEPS_PER_TRY = 4, 30  # each on a new Hessian, before a fit is made on its own
 
 
@@ -99,6 +101,8 @@ def follow(
     """
     unit, strengths, codes = objective.penalty, track.strengths, track.codes
     load_scipy_blas()
+    if has_small_span(objective, len(strengths)):
+        _in_row_span(objective, is_concave, stopping, track, minimise)
     working, screen = working_set(objective), None
     if unit.lasso is not None and unit.layout.size > tuning.ALL_COLUMNS:
         screen = Screen(working, track.start)
@@ -119,6 +123,28 @@ def follow(
         group = group[codes[group] != Code.RUNNING]
         is_open = screen.misses(strengths[group], track.thetas[group]) | is_rough
         codes[group[is_open]] = Code.RUNNING
+
+
+def _in_row_span(
+    objective: Objective[Source],
+    is_concave: bool,
+    stopping: Stopping,
+    track: Track,
+    minimise: Minimiser,
+) -> None:
+    """Make the fits there. Any that rounding has spoilt, as all columns show, stay unfinished."""
+    span = RowSpan(objective)
+    deviations = span.objective.layout.by_column(span.objective.rows.spread())
+    small = Track(track.strengths, span.reduced(track.start), deviations)
+    follow(span.objective, is_concave, stopping, small, minimise)
+    track.steps += small.steps
+    fits = np.arange(len(small.codes))
+    for some in np.array_split(fits, min(track.thetas.size // tuning.BLOCK_CELLS + 1, len(fits))):
+        track.thetas[some] = thetas = span.expanded(small.thetas[some])
+        own = replace(objective, penalty=objective.penalty.scaled(track.strengths[some, None]))
+        errors = gradient_error(own, own.evaluate(thetas, GRADIENT_ALONE))
+        track.codes[some] = np.where(errors <= stopping.tol, small.codes[some], Code.RUNNING)
+        track.is_near[some] = errors <= max(stopping.tol, _SPAN_ERROR)
 
 
 def _correct(

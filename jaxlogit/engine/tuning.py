@@ -35,6 +35,7 @@ SAMPLE_GROUPS = 32  # at least
 # The lasso and paths: "tall-path", "wide-path" and "lasso-cv".
 ALL_COLUMNS = 256  # coefficients; up to here, choosing among them saves nothing
 ACTIVE_COEFFICIENTS = 2048  # in a lasso's Hessian; half as many with a ridge, which helps L-BFGS
+FORMED_HESSIAN = 300  # and for sparse rows or several classes, where its products are cheap
 RIDGE_PATH = 600  # coefficients; past this, L-BFGS beats a factorisation for each penalty
 SPAN_RATIO = 2  # columns for each row, from which a ridge is fitted in the rows' span
 SPAN_ROWS = 1200  # at most, for one fit of one score; a path or more classes repay more

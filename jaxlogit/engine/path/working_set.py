@@ -49,6 +49,8 @@ def working_set(objective: Objective[Source]) -> "WorkingSet":
 class WorkingSet:
     """The columns stay where they are, so each pass reads all of them."""
 
+    is_copy = False
+
     def __init__(self, whole: Objective[Source]) -> None:
         self.whole = whole
         self.most_fits = max(tuning.PATH_SCORES // whole.layout.n_scores, 1)  # in one pass
@@ -96,6 +98,8 @@ class WorkingSet:
 
 class _Copied(WorkingSet):
     """The columns of a wide array are copied side by side, so that passes read only them."""
+
+    is_copy = True
 
     def __init__(self, whole: Objective[Source]) -> None:
         self.source, self.spread = whole.rows, whole.rows.spread()

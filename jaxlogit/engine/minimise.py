@@ -46,7 +46,8 @@ def minimise(
         run = newton(objective, stopping._replace(max_steps=steps), theta, trace)
         is_cut = run.code == Code.MAX_STEPS and run.steps < stopping.max_steps
         return run._replace(code=Code.RUNNING) if is_cut else run
-    if objective.penalty.lasso is not None or objective.layout.size > tuning.ALL_COLUMNS:
+    is_large = chosen.route == "preconditioned" and objective.layout.size > tuning.ALL_COLUMNS
+    if is_large or chosen.route == "proximal_newton":
         load_scipy_blas()
     if chosen.route == "proximal_newton":
         return _proximal_newton(objective, chosen, stopping, theta, trace)
@@ -134,7 +135,7 @@ def _from_sample(
     # The sample's fit need only be well within its own sampling error.
     roughly = Stopping(0.3 * math.sqrt(objective.layout.size / sample.n_rows), _SAMPLE_STEPS)
     point = objective.evaluate(
-        minimise(small, plan(small, is_concave, may_follow=False), roughly, theta, is_cold=True).target
+        minimise(small, plan(small, is_concave), roughly, theta, is_cold=True).target
     )
     glance = objective.with_rows(sample.sample(sample.n_rows // 512 + 1))
     return point if point.value < glance.evaluate(theta).value else None

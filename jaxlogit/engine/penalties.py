@@ -68,7 +68,7 @@ class PathFinder:
         strengths, count = -strengths, 0
         thetas, steps = np.zeros((len(firsts), self.layout.size)), np.zeros(len(firsts), int)
         statuses: list[Status] = []
-        if self._can_share_passes(options) and (count := int((strengths > 0).sum())):
+        if self.can_share_passes(options) and (count := int((strengths > 0).sum())):
             is_sound = guide is not None and all(
                 guide.statuses[i] == Status.CONVERGED for i in firsts[:count]
             )
@@ -92,7 +92,7 @@ class PathFinder:
             options = replace(options, init=self.problem.as_init(start))
         return fit_one(self.problem.varied(penalty=float(strength)), options)
 
-    def _can_share_passes(self, options: SolverOptions) -> bool:
+    def can_share_passes(self, options: SolverOptions) -> bool:
         """Under a prior, or with parameters other than cuts, each fit needs its own verdict."""
         is_default = (
             options.solver == "auto"

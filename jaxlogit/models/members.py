@@ -123,6 +123,14 @@ def fit_members(
     return [outcomes[index] for index in range(len(members))]
 
 
+def with_model_settings(problem: Problem, settings: dict[str, float]) -> Problem:
+    """Return the problem with a member's MODEL_KEYS and hyperparameters, which are checked."""
+    for name, value in settings.items():
+        if name not in MODEL_KEYS:
+            check_number(name, value, least=-np.inf)
+    return problem.varied(**settings)
+
+
 def _can_trace(solving: SolverOptions, name: str, members: list[Member]) -> bool:
     """Whether an argument may differ within one program: a number that is only computed with."""
     values = (member.get(name) for member in members)
@@ -150,10 +158,7 @@ def _tasks(problems: list[Problem], members: list[Member], keys: tuple[str, ...]
     def examined(
         shared: Problem, settings: dict[str, float]
     ) -> tuple[Problem, Objective, Estimate | None]:
-        for name, value in settings.items():
-            if name not in MODEL_KEYS:
-                check_number(name, value, least=-np.inf)
-        problem = shared.varied(**settings)
+        problem = with_model_settings(shared, settings)
         objective = problem.objective()
         proof = id(shared), objective.penalty.unpenalised.tobytes()
         if problem.is_classical and (proof in regular or not needs_proof(objective.penalty)):

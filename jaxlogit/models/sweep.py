@@ -17,6 +17,7 @@ from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import suggest
 from jaxlogit.models.members import MODEL_KEYS, SOLVER_KEYS, Member, fit_members, solver_arguments
+from jaxlogit.models.sweep_paths import fit_as_paths
 from jaxlogit.models.stopwatch import Stopwatch
 from jaxlogit.options import GROUPS, SolverOptions, check_number, split_keywords, takes
 from jaxlogit.solvers.loop import Trace
@@ -78,10 +79,16 @@ def sweep(
         progress.showing("Sweeping"),
     ):
         problem, own = Problem.of(dataset, model), list(distinct.values())
-        found = fit_members(
-            [problem] * len(own), solving, own, lambda share: progress.note(f"{share:.0%}")
-        )
-    outcomes = dict(zip(distinct, found, strict=True))
+        found = fit_as_paths(problem, solving, own)
+        if rest := {index: each for index, each in enumerate(own) if index not in found}:
+            fits = fit_members(
+                [problem] * len(rest),
+                solving,
+                list(rest.values()),
+                lambda share: progress.note(f"{share:.0%}"),
+            )
+            found |= zip(rest, fits, strict=True)
+    outcomes = {key: found[index] for index, key in enumerate(distinct)}
     ordered = [outcomes[tuple(each.items())] for each in members]
     table = pd.DataFrame(settings).assign(
         status=[each.status.value for each in ordered],

@@ -112,4 +112,4 @@ class ImplicitQuadratic(NamedTuple):
                 return move, moved
         return 0 * step, 0 * product
 import os
-CROSS=float(os.environ.get('CROSS',1))
+CROSS=float(os.environ.get('CROSS',.3))

@@ -230,7 +230,7 @@ def _errors(
     rarity. But one huge outlier can swell the Hessian until it hides all other rows' gradient. So
     the second also demands a small gradient in each column's typical unit.
     """
-    newton = (abs(proposal.decrement) / _residual(point)) ** 0.5
+    newton = (abs(proposal.decrement) / mean_residual(point)) ** 0.5
     plateau = gradient_error(objective, point, state.per_unit)
     return newton, where(plateau > newton, plateau, newton)
 
@@ -239,10 +239,11 @@ def gradient_error(objective: Objective, point: Point, per_unit: Array | None = 
     """Return the part of the stopping rule's error that needs no Hessian."""
     per_unit = _per_unit(objective) if per_unit is None else per_unit
     gradient = objective.penalty.least_subgradient(point.theta, point.gradient)
-    return abs(gradient * per_unit).max(-1) / (_GRADIENT_SLACK * _residual(point))
+    return abs(gradient * per_unit).max(-1) / (_GRADIENT_SLACK * mean_residual(point))
 
 
-def _residual(point: Point) -> Array:
+def mean_residual(point: Point) -> Array:
+    """Return the scale of the stopping rule's error."""
     return where(point.residual > _LEAST_RESIDUAL, point.residual, _LEAST_RESIDUAL)
 
 

@@ -16,6 +16,7 @@ from jaxlogit.core.row_derivatives import GRADIENT, GRADIENT_ALONE
 from jaxlogit.engine import progress, tuning
 from jaxlogit.engine.host import load_scipy_blas
 from jaxlogit.engine.many import Members, fit_many
+from jaxlogit.engine.path.newton_cg import newton_cg, prefers_products
 from jaxlogit.engine.path.row_span import RowSpan, has_small_span
 from jaxlogit.engine.path.screening import Screen
 from jaxlogit.engine.path.shared_hessian import SharedHessian
@@ -100,12 +101,13 @@ def follow(
     `minimise` makes the fits that a shared Hessian cannot finish.
     """
     unit, strengths, codes = objective.penalty, track.strengths, track.codes
-    load_scipy_blas()
     if has_small_span(objective, len(strengths)):
         _in_row_span(objective, is_concave, stopping, track, minimise)
     working, screen = working_set(objective), None
     if unit.lasso is not None and unit.layout.size > tuning.ALL_COLUMNS:
-        screen = Screen(working, track.start)
+        has_no_limit = prefers_products(objective, is_concave, unit.layout.size)
+        most = unit.layout.width if has_no_limit else most_columns(unit)
+        screen = Screen(working, track.start, most)
     else:
         working.choose(np.arange(unit.layout.width))
     while len(group := np.flatnonzero(codes == Code.RUNNING)[: working.most_fits]):
@@ -118,6 +120,9 @@ def follow(
         guide: np.ndarray | tuple[()] = () if track.guide is None else track.guide[group]
         starts = np.stack([track.before(int(group[0])), *track.thetas[group], *guide])
         count = screen.choose(strengths[group], starts)
+        if prefers_products(objective, is_concave, len(working.indices)) and not working.is_copy:
+            working.choose(np.arange(unit.layout.width))  # that solver chooses for itself
+            continue
         is_rough, group = count == 0, group[: max(count, 1)]
         _correct(working, is_concave, _ROUGH if is_rough else stopping, track, group, minimise)
         group = group[codes[group] != Code.RUNNING]
@@ -133,6 +138,7 @@ def _in_row_span(
     minimise: Minimiser,
 ) -> None:
     """Make the fits there. Any that rounding has spoilt, as all columns show, stay unfinished."""
+    load_scipy_blas()
     span = RowSpan(objective)
     deviations = span.objective.layout.by_column(span.objective.rows.spread())
     small = Track(track.strengths, span.reduced(track.start), deviations)
@@ -156,16 +162,15 @@ def _correct(
     minimise: Minimiser,
 ) -> None:
     """Finish the group's first fit on the working set, and any others that converge with it."""
-    first, unit, thetas = (
-        int(group[0]),
-        working.objective.penalty,
-        track.warm_starts(group, working),
-    )
+    first, unit = int(group[0]), working.objective.penalty
     is_wide_ridge = unit.lasso is None and unit.layout.size > tuning.RIDGE_PATH
+    by_products = prefers_products(working.whole, is_concave, unit.layout.size)
+    thetas = track.warm_starts(group[:1] if is_wide_ridge or by_products else group, working)
     theta, briefly = working.widened(thetas[0]), stopping._replace(max_steps=_STEPS_PER_TRY)
-    for tries in range(_TRIES):
-        if is_wide_ridge or unit.layout.columns_in(thetas[0] != 0).sum() > most_columns(unit):
+    for tries in range(0 if is_wide_ridge or by_products else _TRIES):
+        if unit.layout.columns_in(thetas[0] != 0).sum() > most_columns(unit):
             break
+        load_scipy_blas()
         hessian = working.hessian_near(thetas[0 if tries else len(thetas) // 2], exact=tries > 0)
         solver = SharedHessian(hessian, GRADIENT_ALONE if is_concave else GRADIENT)
         members = Members(thetas, *unit.scaled(track.strengths[group, None])[:2])
@@ -181,7 +186,10 @@ def _correct(
         group, thetas, theta = group[~is_done], thetas[~is_done], track.before(first + 1)
     objective, places = working.alone()
     objective = replace(objective, penalty=objective.penalty.scaled(track.strengths[first]))
-    run = minimise(objective, is_concave, stopping, theta[places])
+    run = newton_cg(objective, stopping, theta[places], working.products) if by_products else None
+    if run is None or run.code != Code.CONVERGED:  # float32 can fail on extreme columns
+        if run is not None: print("FALLBACK",run.code,run.steps,run.error)
+        run = minimise(objective, is_concave, stopping, theta[places])
     track.thetas[first] = 0
     track.thetas[first, places], track.codes[first] = run.point.theta, run.code
     track.is_near[first] = run.code != Code.DIVERGED

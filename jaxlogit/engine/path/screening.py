@@ -8,7 +8,7 @@ of the KKT conditions follows.
 
 import numpy as np
 
-from jaxlogit.engine.path.working_set import WorkingSet, most_columns
+from jaxlogit.engine.path.working_set import WorkingSet
 from jaxlogit.solvers.proximal import highest
 
 _MOST_MARGIN = 0.15  # of the penalty: a column whose threshold may come this near is chosen
@@ -19,7 +19,9 @@ _VISITS = 8  # working sets for one fit, after which they only grow, so that the
 class Screen:
     """Chooses the columns of a working set, for each group of penalties in turn."""
 
-    def __init__(self, working: WorkingSet, start: np.ndarray) -> None:
+    def __init__(self, working: WorkingSet, start: np.ndarray, most: int) -> None:
+        """No more than `most` columns join at once."""
+        self.most = most
         self.working, self.unit, self.layout = working, working.whole.penalty, working.whole.layout
         self.margin = _MOST_MARGIN  # it narrows as forecasts prove good
         self.violations = np.zeros(self.layout.width)  # threshold over penalty, of those left out
@@ -32,7 +34,7 @@ class Screen:
 
         Return how many of the fits it has room for. With none, a rough fit will show the way.
         """
-        working, in_use, most = self.working, self._in_use(thetas), most_columns(self.unit)
+        working, in_use, most = self.working, self._in_use(thetas), self.most
         self.visits.append(strengths[0])
         in_use[working.columns] |= self.visits[-_VISITS:] == [strengths[0]] * _VISITS
         used = int(in_use.sum())

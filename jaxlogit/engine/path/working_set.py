@@ -10,6 +10,7 @@ from jaxlogit.core.penalty import Penalty
 from jaxlogit.core.row_derivatives import GRADIENT_ALONE, Request
 from jaxlogit.core.rows import Block
 from jaxlogit.engine import tuning
+from jaxlogit.engine.path.hessian_products import HessianProducts
 from jaxlogit.engine.path.shared_hessian import Hessian
 from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.engine.sources.source import Source
@@ -61,6 +62,7 @@ class WorkingSet:
         self.columns, self.indices = columns, self.whole.layout.indices(columns)
         self.objective = self.whole.on_columns(columns, np.zeros(self.whole.layout.size))
         self.hessian: Hessian | None = None
+        self.products = HessianProducts()
 
     def hessian_near(self, theta: np.ndarray, exact: bool) -> Hessian:
         """Return the Hessian at theta. Unless `exact`, the last one may do, or a sample's."""
@@ -122,7 +124,7 @@ class _Copied(WorkingSet):
         rows = Source.of_design(self.store[:count].T, self.values, self.spread[order])
         self.columns, self.indices, self.hessian = order, self.whole.layout.indices(order), None
         self.copied = Objective(self.whole.model, rows, self.whole.penalty.on_columns(order))
-        self.objective = self.copied
+        self.objective, self.products = self.copied, HessianProducts()
 
     def loss_gradients(self, thetas: np.ndarray) -> np.ndarray:
         model, layout = self.whole.model, self.objective.layout

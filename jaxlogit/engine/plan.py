@@ -49,7 +49,12 @@ class Plan:
         return replace(self, hessian=replace(self.hessian, single=False))
 
 
-def plan(objective: Objective[Source], is_concave: bool, options: SolverOptions = _AUTO, may_follow: bool = True) -> Plan:
+def plan(
+    objective: Objective[Source],
+    is_concave: bool,
+    options: SolverOptions = _AUTO,
+    may_follow: bool = True,
+) -> Plan:
     """Return the quickest plan that the options allow. The objective's rows must be a Source.
 
     Unless it `may_follow`, that is no path of one, since those rely on the other routes.

@@ -32,16 +32,20 @@ GROUP_WIDTH = 4  # a row's share of that function's work, in the inputs of a sin
 PADDING_CELLS = 2**15  # that take about as long, over a fit, as compiling for one more size
 SAMPLE_GROUPS = 32  # at least
 
-# The lasso and paths: "tall-path", "wide-path" and "lasso-cv".
+# The lasso and paths: "tall-path", "wide-path", "ridge-path" and "lasso-cv".
 ALL_COLUMNS = 256  # coefficients; up to here, choosing among them saves nothing
 ACTIVE_COEFFICIENTS = 2048  # in a lasso's Hessian; half as many with a ridge, which helps L-BFGS
-FORMED_HESSIAN = 300  # and for sparse rows or several classes, where its products are cheap
 RIDGE_PATH = 600  # coefficients; past this, L-BFGS beats a factorisation for each penalty
 SPAN_RATIO = 2  # columns for each row, from which a ridge is fitted in the rows' span
 SPAN_ROWS = 1200  # at most, for one fit of one score; a path or more classes repay more
 PATH_SCORES, WIDE_PATH_FITS = 10, 4  # that share a pass: over X itself, and over copied columns
 PENALTY_RANGE = 16  # the ratio of penalties that one group may span
 STALE_HESSIAN = 0.15  # a change in the scores that calls for a new one
+
+# The lasso without a formed Hessian: "sparse-path", "classes-lasso" and "classes-path".
+FORMED_HESSIAN = 300  # coefficients, of sparse rows or several classes; past this, products win
+STALE_CURVATURE = 0.02  # a change in the scores that calls for new curvatures
+THREAD_PRODUCT = 4e5  # rough nanoseconds of a pass, from which its product repays a thread
 
 # Many fits: "bootstrap" and "sweep".
 MOST_FITS, MOST_REFITS = 128, 256  # that share a pass: under `vmap`, and on the host

@@ -17,8 +17,8 @@ from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import suggest
 from jaxlogit.models.members import MODEL_KEYS, SOLVER_KEYS, Member, fit_members, solver_arguments
-from jaxlogit.models.sweep_paths import fit_as_paths
 from jaxlogit.models.stopwatch import Stopwatch
+from jaxlogit.models.sweep_paths import fit_as_paths
 from jaxlogit.options import GROUPS, SolverOptions, check_number, split_keywords, takes
 from jaxlogit.solvers.loop import Trace
 

@@ -1,7 +1,9 @@
 """The minimum of a quadratic plus a lasso term, from products with a Hessian that is never formed.
 
 Each round runs conjugate gradients on the coefficients that are non-zero or should be, with their
-signs held, and then stops at zero any that crossed it (after Moré and Toraldo, 1991).
+signs held, and then stops at zero any that crossed it. That may raise the value, and then none
+joins until it has fallen again. This is a primal-dual active set method (Hintermüller, Ito and
+Kunisch, 2002).
 """
 
 from collections.abc import Callable
@@ -10,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 _MOST_ROUNDS, _MOST_PRODUCTS = 30, 200  # the latter in one round
-_ROUND_GAIN = 0.1  # of the squared residual, after which a round ends if a sign has changed
-STAT=[0,0,0,0]
+_CROSSING = 0.3  # of the squared residual: a round ends once as much has crossed zero
+
 
 class ImplicitQuadratic(NamedTuple):
     """gᵀd + dᵀ(H + diag(ridge))d / 2 + Σ lasso |theta + d|, over arrays of shape (K, p)."""
@@ -29,27 +31,33 @@ class ImplicitQuadratic(NamedTuple):
 
         The residual is the least subgradient, over the root of the diagonal.
         """
-        x, slope, goal = self.theta, self.gradient, None
+        x, slope, goal, has_lasso = self.theta, self.gradient, 0.0, self.lasso > 0
+        best, least, may_join = x, 0.0, True
         for _ in range(_MOST_ROUNDS):
-            is_zero = x == 0
-            sign = np.sign(np.where(is_zero, -slope, x))
-            mask = self.free & (~is_zero | (abs(slope) >= self.lasso))
+            sign = np.sign(np.where(x == 0, -slope, x)) * has_lasso
+            mask = self.free & ((x != 0) | ~has_lasso | (may_join & (abs(slope) > self.lasso)))
             residual, solve = -(slope + self.lasso * sign) * mask, self._preconditioner(mask)
-            size = np.vdot(residual, solve(residual))
-            if not size > (goal or 0):
-                break
+            if not (size := np.vdot(residual, solve(residual))) > goal:
+                if may_join:
+                    break
+                may_join = True
+                continue
             goal = goal or max(share * size, enough)
-            STAT[1]+=1
-            sign *= self.lasso > 0
             step, product = self._conjugate_gradients(x, sign, residual, solve, goal)
-            move, product = self._projected(x, sign, residual, step, product)
-            if not move.any():
-                break
-            x, slope = x + move, slope + product
-        return x
+            if (crosses := (x + step) * sign < 0).any():
+                product = self._product(step := np.where(crosses, -x, step))
+            x, slope = x + step, slope + product
+            change = np.vdot(x - self.theta, slope + self.gradient) / 2
+            change += np.vdot(self.lasso, abs(x) - abs(self.theta))
+            if may_join := bool(change < least):
+                best, least = x, change
+        if least < 0 or not goal or not (self.ridge < self.diagonal).any():
+            return best
+        # The nearer the matrix is to a diagonal one, the less harm stopping at zero can do.
+        damped = self._replace(ridge=np.maximum(10 * self.ridge, 0.01 * self.diagonal))
+        return damped.minimum(share, enough)
 
     def _product(self, move: np.ndarray) -> np.ndarray:
-        STAT[0]+=1
         return self.times(move) + self.ridge * move
 
     def _preconditioner(self, mask: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -62,6 +70,7 @@ class ImplicitQuadratic(NamedTuple):
             return lambda residual: inverse * residual
         shares, total = inverse * self.diagonal, self.diagonal.sum(0)
         rest = (self.diagonal * (1 - shares)).sum(0)
+        # A column with all its scores in the set has no curvature along the shift.
         gain = 1 / (rest + total * (0.1 / len(mask)) + np.finfo(float).tiny)
         return lambda residual: inverse * residual + shares * (gain * (shares * residual).sum(0))
 
@@ -76,7 +85,6 @@ class ImplicitQuadratic(NamedTuple):
         """Return a step towards the minimum with these signs, and the matrix times that step."""
         step, left, direction = np.zeros_like(x), residual.copy(), solve(residual)
         size = np.vdot(left, direction)
-        checked, gained = size, 0.0
         for count in range(_MOST_PRODUCTS):
             product = self._product(direction)
             if not (curvature := np.vdot(direction, product)) > 0:
@@ -86,30 +94,9 @@ class ImplicitQuadratic(NamedTuple):
             solved, last = solve(left), size
             if (size := np.vdot(left, solved)) <= goal:
                 break
-            if count % 2:  # would stopping at zero undo more than is left to gain?
+            if count % 2:
                 crossed = np.minimum((x + step) * sign, 0)
-                if np.vdot(crossed * self.diagonal, crossed) > CROSS * size:
+                if np.vdot(crossed * self.diagonal, crossed) > _CROSSING * size:
                     break
             direction = solved + size / last * direction
         return step, residual - left
-
-    def _projected(
-        self,
-        x: np.ndarray,
-        sign: np.ndarray,
-        residual: np.ndarray,
-        step: np.ndarray,
-        product: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return a share of the step, stopped at zero, that descends; and the matrix times it."""
-        for length in 0.25 ** np.arange(12):
-            if not (crosses := (x + length * step) * sign < 0).any():
-                return length * step, length * product
-            move = np.where(crosses, -x, length * step)
-            moved = self._product(move)
-            STAT[2]+=1
-            if np.vdot(move, residual - moved / 2) > 0:
-                return move, moved
-        return 0 * step, 0 * product
-import os
-CROSS=float(os.environ.get('CROSS',.3))

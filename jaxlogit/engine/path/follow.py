@@ -100,34 +100,66 @@ def follow(
 
     `minimise` makes the fits that a shared Hessian cannot finish.
     """
-    unit, strengths, codes = objective.penalty, track.strengths, track.codes
-    if has_small_span(objective, len(strengths)):
+    if has_small_span(objective, len(track.strengths)):
         _in_row_span(objective, is_concave, stopping, track, minimise)
+    if prefers_products(objective, is_concave, objective.layout.size):
+        _follow(objective, is_concave, stopping, track, minimise, may_use_products=True)
+    _follow(objective, is_concave, stopping, track, minimise, may_use_products=False)
+
+
+def _follow(
+    objective: Objective[Source],
+    is_concave: bool,
+    stopping: Stopping,
+    track: Track,
+    minimise: Minimiser,
+    may_use_products: bool,
+) -> None:
+    """Finish the fits; or if it `may_use_products`, those before the first that they fail at."""
+    unit, strengths, codes = objective.penalty, track.strengths, track.codes
+    if not (is_open := codes == Code.RUNNING).any():
+        return
     working, screen = working_set(objective), None
     if unit.lasso is not None and unit.layout.size > tuning.ALL_COLUMNS:
-        has_no_limit = prefers_products(objective, is_concave, unit.layout.size)
-        most = unit.layout.width if has_no_limit else most_columns(unit)
-        screen = Screen(working, track.start, most)
+        most = unit.layout.width if may_use_products else most_columns(unit)
+        screen = Screen(working, track.before(int(is_open.argmax()) + 1), most)
     else:
         working.choose(np.arange(unit.layout.width))
     while len(group := np.flatnonzero(codes == Code.RUNNING)[: working.most_fits]):
         progress.note(f"penalty {strengths[group[0]]:.2g}")
         if track.guide is None:
             group = group[strengths[group] * tuning.PENALTY_RANGE >= strengths[group[0]]]
-        if screen is None or len(working.columns) == unit.layout.width:
-            _correct(working, is_concave, stopping, track, group, minimise)
-            continue
-        guide: np.ndarray | tuple[()] = () if track.guide is None else track.guide[group]
-        starts = np.stack([track.before(int(group[0])), *track.thetas[group], *guide])
-        count = screen.choose(strengths[group], starts)
-        if prefers_products(objective, is_concave, len(working.indices)) and not working.is_copy:
+        is_rough, chooses = False, screen and len(working.columns) < unit.layout.width
+        if screen and chooses:
+            guide: np.ndarray | tuple[()] = () if track.guide is None else track.guide[group]
+            starts = np.stack([track.before(int(group[0])), *track.thetas[group], *guide])
+            count = screen.choose(strengths[group], starts)
+            is_rough, group = count == 0, group[: max(count, 1)]
+        if not (may_use_products and prefers_products(objective, True, len(working.indices))):
+            _correct(working, is_concave, _ROUGH if is_rough else stopping, track, group, minimise)
+        elif chooses and not working.is_copy:
             working.choose(np.arange(unit.layout.width))  # that solver chooses for itself
             continue
-        is_rough, group = count == 0, group[: max(count, 1)]
-        _correct(working, is_concave, _ROUGH if is_rough else stopping, track, group, minimise)
-        group = group[codes[group] != Code.RUNNING]
-        is_open = screen.misses(strengths[group], track.thetas[group]) | is_rough
-        codes[group[is_open]] = Code.RUNNING
+        elif not _by_products(working, _ROUGH if is_rough else stopping, track, group[:1]):
+            return
+        if screen and chooses:
+            group = group[codes[group] != Code.RUNNING]
+            is_open = screen.misses(strengths[group], track.thetas[group]) | is_rough
+            codes[group[is_open]] = Code.RUNNING
+
+
+def _by_products(working: WorkingSet, stopping: Stopping, track: Track, one: np.ndarray) -> bool:
+    """Make one fit without forming a Hessian, and return whether it converged."""
+    objective, places = working.alone()
+    objective = replace(objective, penalty=objective.penalty.scaled(track.strengths[one[0]]))
+    theta = working.widened(track.warm_starts(one, working)[0])
+    run = newton_cg(objective, stopping, theta[places], working.products)
+    is_done = run.code == Code.CONVERGED or (stopping is _ROUGH and run.code == Code.MAX_STEPS)
+    theta[places] = run.target if is_done else run.point.theta
+    track.thetas[one], track.is_near[one] = theta, run.code != Code.DIVERGED
+    track.codes[one] = Code.CONVERGED if is_done else Code.RUNNING
+    track.steps[one] += run.steps
+    return is_done
 
 
 def _in_row_span(
@@ -164,10 +196,9 @@ def _correct(
     """Finish the group's first fit on the working set, and any others that converge with it."""
     first, unit = int(group[0]), working.objective.penalty
     is_wide_ridge = unit.lasso is None and unit.layout.size > tuning.RIDGE_PATH
-    by_products = prefers_products(working.whole, is_concave, unit.layout.size)
-    thetas = track.warm_starts(group[:1] if is_wide_ridge or by_products else group, working)
+    thetas = track.warm_starts(group[:1] if is_wide_ridge else group, working)
     theta, briefly = working.widened(thetas[0]), stopping._replace(max_steps=_STEPS_PER_TRY)
-    for tries in range(0 if is_wide_ridge or by_products else _TRIES):
+    for tries in range(0 if is_wide_ridge else _TRIES):
         if unit.layout.columns_in(thetas[0] != 0).sum() > most_columns(unit):
             break
         load_scipy_blas()
@@ -186,10 +217,7 @@ def _correct(
         group, thetas, theta = group[~is_done], thetas[~is_done], track.before(first + 1)
     objective, places = working.alone()
     objective = replace(objective, penalty=objective.penalty.scaled(track.strengths[first]))
-    run = newton_cg(objective, stopping, theta[places], working.products) if by_products else None
-    if run is None or run.code != Code.CONVERGED:  # float32 can fail on extreme columns
-        if run is not None: print("FALLBACK",run.code,run.steps,run.error)
-        run = minimise(objective, is_concave, stopping, theta[places])
+    run = minimise(objective, is_concave, stopping, theta[places])
     track.thetas[first] = 0
     track.thetas[first, places], track.codes[first] = run.point.theta, run.code
     track.is_near[first] = run.code != Code.DIVERGED

@@ -18,10 +18,10 @@ from jaxlogit.engine.sources.compiled_row import row_terms
 from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.threads import in_shares, workers
-import os
+
 _NEGLIGIBLE = 1e-12  # a curvature whose products could be subnormal in float32, and so slow
 _CANCELLED = 1e-6  # of a sum of squares, which float32 may lose in centring
-STALE=float(os.environ.get('STALE',0.02))
+
 
 class HessianProducts:
     """The mean loss's Hessian in `columns`, once they have `centre` taken from them.
@@ -31,6 +31,7 @@ class HessianProducts:
 
     def __init__(self) -> None:
         self.columns, self.parts = np.zeros(0, int), list[_Part]()
+        self.count = 0  # of the products so far
         self.coef: np.ndarray | None = None  # where the curvatures were taken
 
     def choose(self, objective: Objective[Source], columns: np.ndarray) -> None:
@@ -38,11 +39,12 @@ class HessianProducts:
         source, K = objective.rows, objective.layout.n_scores
         n, share = source.n_rows, len(columns) / objective.layout.width
         count = math.ceil(n * K / tuning.CHUNK_CELLS)
-        if n * (source.costs[0] * share * (1 + K / 6) + K) > float(os.environ.get('TH',4e5)):
+        if n * (source.costs[0] * share * (1 + K / 6) + K) > tuning.THREAD_PRODUCT:
             count = workers() * math.ceil(count / workers())
         size = math.ceil(n / count)
         spans = [slice(start, min(start + size, n)) for start in range(0, n, size)]
         self.columns, self.coef, self.parts = columns, None, []
+        self.spread = np.where((spread := source.spread()[columns]) > 0, spread, 1)
         shares = in_shares(lambda some: [_Part(source, rows, columns) for rows in some], spans)
         self.parts = [part for each in shares for part in each]
 
@@ -51,10 +53,12 @@ class HessianProducts:
         coef = objective.layout.coefficients(point.theta)[:, self.columns]
         if self.coef is not None:
             distance = np.vdot(self.squares, (coef - self.coef) ** 2) / self.squares[:, 0].sum()
-            if distance < STALE**2:
+            if distance < tuning.STALE_CURVATURE**2:
                 return
         self.coef, self.weight = coef, point.weight
         sums, self.squares = self._mean(lambda part: part.move_to(objective.model, coef))
+        # Where no row has any curvature left, a step still needs a scale.
+        self.squares += _CANCELLED * sums[:, 0].mean() * self.spread**2
         has_intercept = objective.layout.coefficients(objective.penalty.free)[:, 0].all()
         self.centre = centre = np.nan_to_num(sums.sum(0) / sums[:, 0].sum()) * has_intercept
         centre[0] = 0
@@ -73,7 +77,7 @@ class HessianProducts:
 
     def times(self, move: np.ndarray) -> np.ndarray:
         """Return the Hessian times a move."""
-        move = self.uncentred(move)
+        move, self.count = self.uncentred(move), self.count + 1
         return self.centred(self._mean(lambda part: part.times(move)))
 
     def _mean(self, function: Callable[["_Part"], np.ndarray]) -> np.ndarray:
@@ -116,7 +120,9 @@ class _Part:
             totals = self.curvature.sum(0)
             self.per_total = np.where(totals > 0, 1 / totals, 0)
             diagonal = self.curvature * abs(1 - self.curvature * self.per_total)
-        return np.stack([self._sums(diagonal, each) for each in (self.transposed, self.transposed**2)])
+        return np.stack(
+            [self._sums(diagonal, each) for each in (self.transposed, self.transposed**2)]
+        )
 
     def times(self, move: np.ndarray) -> np.ndarray:
         """Return the summed Hessian times a move."""

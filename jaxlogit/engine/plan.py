@@ -11,7 +11,6 @@ import numpy as np
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.row_derivatives import HESSIAN, Request
 from jaxlogit.engine import tuning
-from jaxlogit.engine.path.row_span import has_small_span
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.options import SolverOptions
 from jaxlogit.solvers.method import MOST_FOR_NEWTON
@@ -111,6 +110,26 @@ def plan(
     if layout.n_scores > 1 and is_ridge and hessian_cost(objective, full) > tuning.CHEAP_HESSIAN:
         return replace(per_class, otherwise=full)
     return full
+
+
+def has_small_span(objective: Objective[Source], n_fits: int) -> bool:
+    """Whether these many ridge fits are quicker in the span of the rows."""
+    source, penalty = objective.rows, objective.penalty
+    if type(source) is not Source or not isinstance(source.X, np.ndarray):
+        return False
+    if penalty.lasso is not None or objective.prior is not None or source.frame.basis is not None:
+        return False
+    n = source.n_rows
+    is_repaid = n <= tuning.SPAN_ROWS * (n_fits * objective.layout.n_scores) ** 0.5
+    return (
+        is_repaid and tuning.SPAN_RATIO * n <= span_columns(objective).sum() >= tuning.ALL_COLUMNS
+    )
+
+
+def span_columns(objective: Objective[Source]) -> np.ndarray:
+    """Return the columns, (p,), that have a ridge and are free to move."""
+    penalty = objective.penalty
+    return ~objective.layout.columns_in((penalty.ridge == 0) | ~penalty.free)
 
 
 def is_ample(objective: Objective[Source], stride: int) -> bool:

@@ -45,7 +45,7 @@ STALE_HESSIAN = 0.15  # a change in the scores that calls for a new one
 # The lasso without a formed Hessian: "sparse-path", "classes-lasso" and "classes-path".
 FORMED_HESSIAN = 300  # coefficients, of sparse rows or several classes; past this, products win
 STALE_CURVATURE = 0.02  # a change in the scores that calls for new curvatures
-THREAD_PRODUCT = 4e5  # rough nanoseconds of a pass, from which its product repays a thread
+THREAD_PRODUCT = 2e5  # rough nanoseconds of a pass, from which its product repays a thread
 
 # Many fits: "bootstrap" and "sweep".
 MOST_FITS, MOST_REFITS = 128, 256  # that share a pass: under `vmap`, and on the host

@@ -1,6 +1,7 @@
 """Every route, forced on the same hard inputs and likelihoods, must end in the same verdict."""
 
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from jaxlogit.data.load import load
 from jaxlogit.engine import tuning
 from jaxlogit.engine.fit_one import fit_one
 from jaxlogit.engine.host import host_settings
+from jaxlogit.engine.path import follow
 from jaxlogit.engine.plan import Plan
 from jaxlogit.engine.problem import Problem
 from jaxlogit.options import DataOptions, ModelOptions
@@ -119,6 +121,39 @@ def test_penalised_routes_agree(name, kind, l1_ratio):
         assert_allclose(
             jl.sweep(X, y, grid={"penalty": [0.01]}, **model).coef[0], want.coef, atol=1e-6
         )
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+@pytest.mark.parametrize("kind", ["outlier", "units", "weights", "aliased", "separated"])
+@pytest.mark.parametrize("name", ["logistic", "cloglog", "classes"])
+def test_a_lasso_needs_no_formed_hessian(name, kind, l1_ratio, monkeypatch):
+    model = {"penalty": 0.003, "l1_ratio": l1_ratio, "standardize": kind == "units"}
+    want, X = fitted(name, kind, LASSO["proximal"], **model)
+    monkeypatch.setattr(tuning, "FORMED_HESSIAN", 0)
+    monkeypatch.setattr(follow, "newton_cg", route := Mock(wraps=follow.newton_cg))
+    for as_stored in (sparse.csr_array, np.asarray)[: 1 + (name == "classes")]:
+        route.reset_mock()
+        assert_same(fitted(name, kind, Plan("working_set", True), as_stored, **model)[0], want, X)
+        assert route.called
+
+
+@pytest.mark.parametrize("kind", [*INPUTS, "exempt", "repeated"])
+@pytest.mark.parametrize("name", ["logistic", "focal", "classes", "ordinal"])
+def test_a_wide_ridge_is_the_same_in_the_span_of_the_rows(name, kind, monkeypatch):
+    likelihood, make = LIKELIHOODS[name]
+    X, y, weights = hardened(kind, *(each[:60] for each in make()))
+    X = np.hstack([X, np.random.default_rng(2).normal(size=(60, 300))])
+    model = {"likelihood": likelihood, "weights": weights, "standardize": kind == "weights"}
+    if kind == "exempt":
+        model["penalty_factor"] = np.arange(303) % 200
+    elif kind == "repeated":
+        X[:10], model["weights"] = X[10:20], np.arange(60) % 9
+    monkeypatch.setattr(follow, "RowSpan", route := Mock(wraps=follow.RowSpan))
+    want = jl.fit(X, y, penalty=0.05, solver="newton", **model)
+    assert_same(jl.fit(X, y, penalty=0.05, **model), want, X)
+    path = jl.path(X, y, penalties=[1, 0.05, 0.01], **model)
+    assert_allclose(path.coef[1], want.coef, atol=1e-5)
+    assert route.call_count == 2
 
 
 @pytest.mark.parametrize("outlier", [1e12, 1e20, 1e40])

@@ -34,6 +34,19 @@ def test_wide_correlated_columns_meet_the_kkt_conditions_on_all_columns(classes,
     assert path.n_nonzero[-1] > 20
 
 
+@pytest.mark.parametrize(
+    ("n", "d", "correlation", "as_stored"),
+    [(400, 110, 0.99, np.asarray), (60, 700, 0.5, np.asarray), (300, 400, 0, sparse.csr_array)],
+)
+def test_a_large_lasso_of_several_classes_meets_the_kkt_conditions(n, d, correlation, as_stored):
+    X, y = correlated(n, d, correlation, classes=3)
+    X = X if correlation else X * (np.random.default_rng(0).random(X.shape) < 0.1)
+    path = jl.path(as_stored(X), y, penalties=[0.1, 0.03, 0.01, 0.003, 0.001], l1_ratio=1)
+    assert worst_violation(X, y, path, 1) < 1e-7
+    fit = jl.fit(as_stored(X), y, penalty=0.001, l1_ratio=1)
+    assert violation(X, y, fit.coef, fit.intercept, 0.001) < 1e-9
+
+
 def test_uneven_penalties_and_more_copies_of_a_column_than_a_working_set_holds():
     X, y = correlated(60, 2000, 0)
     X[:, 1000:] = X[:, [3]]

@@ -79,6 +79,26 @@ def test_multinomial_with_and_without_a_penalty(solver):
     assert_members_equal_single_fits(runs, Z, y, lambda m: {"penalty": m.penalty})
 
 
+@pytest.mark.parametrize("sample", [binary, multinomial])
+def test_penalties_are_fitted_as_a_path_whose_fits_are_the_trace(sample, monkeypatch):
+    monkeypatch.setattr("jaxlogit.models.sweep.fit_members", None)
+    Z, y = sample()
+    grid = {"l1_ratio": [0, 1], "penalty": [0.01, 0, *np.geomspace(1e-4, 0.1, 12)]}
+    runs = jl.sweep(Z, y, grid=grid)
+    assert_members_equal_single_fits(
+        runs, Z, y, lambda m: {"penalty": m.penalty, "l1_ratio": m.l1_ratio}
+    )
+    values, norms, passes = runs.trace
+    last = np.arange(28), runs.table.steps
+    assert_allclose(values[:, 0], np.log(len(set(y))))
+    assert_allclose(values[last], runs.table.objective)
+    assert runs.table.objective[0] == pytest.approx(jl.fit(Z, y, penalty=0.01).objective)
+    assert np.isfinite(values).sum(1).tolist() == (runs.table.steps + 1).tolist()
+    assert np.nanmax(np.diff(values)) < 1e-12 < np.nanmin(np.diff(passes))
+    assert norms[last].max() < 1e-7 < norms[:, 0].min()
+    assert jl.sweep(Z, y, grid=grid, trace=False).table.equals(runs.table)
+
+
 def test_separation_is_marked():
     Z, y = groups((0, 30, 100), (1, 8, 8))
     runs = jl.sweep(Z, y, grid={"penalty": [0, 0.1]})

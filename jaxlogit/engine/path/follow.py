@@ -17,10 +17,11 @@ from jaxlogit.engine import progress, tuning
 from jaxlogit.engine.host import load_scipy_blas
 from jaxlogit.engine.many import Members, fit_many
 from jaxlogit.engine.path.newton_cg import newton_cg, prefers_products
-from jaxlogit.engine.path.row_span import RowSpan, has_small_span
+from jaxlogit.engine.path.row_span import RowSpan
 from jaxlogit.engine.path.screening import Screen
 from jaxlogit.engine.path.shared_hessian import SharedHessian
 from jaxlogit.engine.path.working_set import WorkingSet, most_columns, working_set
+from jaxlogit.engine.plan import has_small_span
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.solvers.drivers import Run
 from jaxlogit.solvers.loop import Code, Stopping, gradient_error
@@ -105,6 +106,12 @@ def follow(
     if prefers_products(objective, is_concave, objective.layout.size):
         _follow(objective, is_concave, stopping, track, minimise, may_use_products=True)
     _follow(objective, is_concave, stopping, track, minimise, may_use_products=False)
+    # Rough Hessians let all classes' intercepts drift together, which the objective cannot see.
+    layout, penalty = objective.layout, objective.penalty
+    drifts = penalty.shiftable & penalty.unpenalised[: layout.width]
+    if drifts.any():
+        coefficients = layout.coefficients(track.thetas)
+        coefficients[..., drifts] -= coefficients[..., drifts].mean(-2, keepdims=True)
 
 
 def _follow(

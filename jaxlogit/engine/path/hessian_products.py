@@ -31,6 +31,7 @@ class HessianProducts:
 
     def __init__(self) -> None:
         self.columns, self.parts = np.zeros(0, int), list[_Part]()
+        self.squares = np.zeros((1, 0))  # the diagonal, before centring
         self.count = 0  # of the products so far
         self.coef: np.ndarray | None = None  # where the curvatures were taken
 

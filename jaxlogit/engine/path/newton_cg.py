@@ -5,6 +5,7 @@ Steihaug, 1982), and is damped in proportion to the error, since its Hessian may
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -90,7 +91,9 @@ class _NewtonCG:
         self, objective: Objective, point: Point, memory: None, steps_left: np.ndarray
     ) -> tuple[Proposal, None]:
         layout, penalty, products = objective.layout, objective.penalty, self.products
-        self._cover(objective, priorities(penalty, point.theta, point.gradient))
+        self._cover(
+            cast(Objective[Source], objective), priorities(penalty, point.theta, point.gradient)
+        )
         products.move_to(objective, point)
         indices = layout.indices(products.columns)
         x, gradient, free, ridge, lasso = (
@@ -117,7 +120,7 @@ class _NewtonCG:
         descent = -penalty.predicted_change(point.theta, target, point.gradient)
         return Proposal(target, np.maximum(descent, size)), None
 
-    def _cover(self, objective: Objective, priority: np.ndarray) -> None:
+    def _cover(self, objective: Objective[Source], priority: np.ndarray) -> None:
         """Have the products cover the columns in use, and the worst of those that should be."""
         room = 2 * int((priority == np.inf).sum()) + _NEW_COLUMNS
         is_missing = priority > 1

@@ -7,31 +7,15 @@ combination of Z's rows. So with Z Zᵀ = L Lᵀ, a ridge on the columns of L gi
 from collections.abc import Iterable
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.rows import typical_deviation
 from jaxlogit.engine import tuning
-from jaxlogit.engine.sources.source import Source, add
+from jaxlogit.engine.plan import span_columns
+from jaxlogit.engine.sources.source import RowValues, Source, add
 from jaxlogit.engine.threads import in_shares
-
-
-def has_small_span(objective: Objective[Source], n_fits: int) -> bool:
-    """Whether these many ridge fits are quicker in the span of the rows."""
-    source, penalty = objective.rows, objective.penalty
-    if type(source) is not Source or not isinstance(source.X, np.ndarray):
-        return False
-    if penalty.lasso is not None or objective.prior is not None or source.frame.basis is not None:
-        return False
-    n = source.n_rows
-    is_repaid = n <= tuning.SPAN_ROWS * (n_fits * objective.layout.n_scores) ** 0.5
-    return is_repaid and tuning.SPAN_RATIO * n <= _in_span(objective).sum() >= tuning.ALL_COLUMNS
-
-
-def _in_span(objective: Objective[Source]) -> np.ndarray:
-    """Return the columns, (p,), that have a ridge and are free to move."""
-    penalty = objective.penalty
-    return ~objective.layout.columns_in((penalty.ridge == 0) | ~penalty.free)
 
 
 class RowSpan:
@@ -41,7 +25,8 @@ class RowSpan:
         from scipy.linalg.lapack import dpstrf
 
         self.source, self.layout = source, layout = whole.rows, whole.layout
-        in_span, values = _in_span(whole), source.values(0, source.n_rows)
+        assert isinstance(source.X, np.ndarray)
+        in_span, values = span_columns(whole), source.values(0, source.n_rows)
         self.kept, self.rows = np.flatnonzero(~in_span), np.flatnonzero(values.filled()[1])
         self.scale = np.where(in_span, whole.penalty.ridge[: layout.width] ** -0.5, 0)
         step = max(tuning.CACHE_CELLS // len(self.rows), 512)
@@ -61,7 +46,7 @@ class RowSpan:
         others, self.rows = self.kept[1:] - 1, rows[:rank]
         design[:, 1 : len(self.kept)] = source.X[np.ix_(rows, others)] - source.frame.centre[others]
         design[:, len(self.kept) :] = lower
-        values = values._make(None if each is None else each[..., rows] for each in values)
+        values = RowValues(*jax.tree.map(lambda each: each[..., rows], values))
         penalty = whole.penalty.on_columns(np.append(self.kept, np.flatnonzero(in_span)[:rank]))
         is_new = penalty.layout.by_column(np.arange(design.shape[1]) >= len(self.kept))
         self.objective = replace(
@@ -98,8 +83,9 @@ class RowSpan:
 
         in_shares(fill, self.parts)
         coef[:, self.kept] = own[:, :count]
-        coef = coef.reshape(len(thetas), layout.n_scores, -1)
-        return self.layout.join(coef, layout.params(thetas))
+        return self.layout.join(
+            coef.reshape(len(thetas), layout.n_scores, -1), layout.params(thetas)
+        )
 
     def _scaled(self, part: slice) -> np.ndarray:
         """Return some columns of Z."""

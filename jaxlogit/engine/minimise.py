@@ -124,7 +124,9 @@ def _path_of_one(
     track = Track(np.ones(1), theta)
     follow(objective, chosen.is_concave, stopping, track, minimise_from)
     point = objective.evaluate(objective.penalty.canonical(track.thetas[0]))
-    return Run(point, Code(track.codes[0]), int(track.steps[0]), point.theta)
+    code = Code(track.codes[0])
+    error = stopping.tol if code == Code.CONVERGED else np.inf  # at most
+    return Run(point, code, int(track.steps[0]), point.theta, error)
 
 
 def _from_sample(

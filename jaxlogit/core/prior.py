@@ -11,7 +11,7 @@ from jaxlogit.core.arrays import Array, jnp, namespace
 from jaxlogit.core.layout import Layout
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.core.row_derivatives import Request
-from jaxlogit.core.tracing import Traced, jit
+from jaxlogit.core.tracing import Traced, jit, why_untraceable
 
 
 @jax.tree_util.register_dataclass
@@ -39,7 +39,7 @@ class TracedPrior:
             shape = layout.for_users(np.empty(layout.size))[0].shape
             raise ValueError(
                 f"The prior cannot be traced as a function of coef, of shape {shape}: "
-                f"{str(error).splitlines()[0]}"
+                f"{why_untraceable(error)}"
             ) from error
 
     def request(self, request: Request) -> Request:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from jaxlogit.core.arrays import Array, jnp, namespace
 from jaxlogit.core.model import BUILT_IN, CHOICE, Likelihood, Outcome, Values
-from jaxlogit.core.tracing import Traced, jit
+from jaxlogit.core.tracing import Traced, jit, why_untraceable
 
 PADDING = -1  # the label of a row that only fills up its group
 SMALL_GROUP = 8  # rows: the size at which every group function is traced
@@ -228,7 +228,7 @@ def _trace(likelihood: Likelihood, signature: Signature, dtype: DTypeLike, n_sco
         keywords = "".join(f", {name}=" for name in (*dict(signature.params), *signature.hyper))
         raise ValueError(
             f"The likelihood {likelihood.name!r} cannot be traced as row({given}{keywords}) "
-            f"with {scores} (outcome={outcome!r}): {str(error).splitlines()[0]}"
+            f"with {scores} (outcome={outcome!r}): {why_untraceable(error)}"
         ) from error
 
 

@@ -130,3 +130,14 @@ def jitted(
     """Return a `jax.jit` for each key. JAX frees its code once the new wrapper is dropped."""
     options = _CPU_OPTIONS if on_cpu else None
     return jax.jit(lambda *args: function(*args), donate_argnums=donate, compiler_options=options)
+
+
+def why_untraceable(error: Exception) -> str:
+    """Say why tracing a user's function failed, and for the two usual slips what to write."""
+    if isinstance(error, jax.errors.TracerBoolConversionError):
+        return "it branches on a traced value. Write jnp.where(condition, a, b) in place of if."
+    if isinstance(
+        error, jax.errors.TracerArrayConversionError | jax.errors.ConcretizationTypeError
+    ):
+        return "it needs a concrete number. Use jax.numpy in place of NumPy, SciPy or math."
+    return str(error).splitlines()[0]

@@ -41,7 +41,12 @@ class Sweep:
     run_seconds: float
 
     def __repr__(self) -> str:
-        return f"Sweep of {len(self.table)} fits\n{self.table!r}"
+        """The table, beside each of the likelihood's parameters that is one number."""
+        shown = self.table.copy()
+        for name, values in self.params.items():
+            if values.ndim == 1:
+                shown.insert(shown.shape[1], name, values, allow_duplicates=True)
+        return f"Sweep of {len(shown)} fits\n{shown!r}"
 
 
 @takes(*GROUPS, without=("firth", "distributed"), trace=True)

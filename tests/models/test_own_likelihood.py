@@ -132,7 +132,9 @@ def test_labels_of_plus_and_minus_one():
         (lambda s, y: log_sigmoid(s), "same slope"),
         (lambda s, y: y * jnp.log(s), "not finite"),
         (lambda s, y: jnp.stack([s, y]), "one number"),
-        (lambda s, y: np.log(s), "cannot be traced"),
+        (lambda s, y: np.log(s), "cannot be traced.*Use jax.numpy"),
+        (lambda s, y: -(float(s) ** 2), "cannot be traced.*Use jax.numpy"),
+        (lambda s, y: s if y == 1 else -s, "cannot be traced.*jnp.where"),
         (flipped_row, "noise"),
         (jl.Likelihood(jl.likelihoods.zero_one_row, "plus_minus"), "not finite"),
     ],
@@ -220,12 +222,13 @@ def test_every_interface_finds_the_same_parameters(tmp_path):
     value = jl.objective(X, y, likelihood=NOISY)(fit.coef, fit.intercept, fit.params)
     assert value == pytest.approx(fit.objective)
     for many in (
-        jl.sweep(X, y, likelihood=NOISY, grid={"penalty": [0, 0.002]}),
+        runs := jl.sweep(X, y, likelihood=NOISY, grid={"penalty": [0, 0.002]}),
         jl.path(X, y, likelihood=NOISY, penalties=[0, 0.002]),
     ):
         assert_allclose(
             many.params["noise"], [fit.params["noise"], ridge.params["noise"]], atol=1e-6
         )
+    assert float(repr(runs).split()[-1]) == pytest.approx(ridge.params["noise"], abs=1e-5)
     lasso = jl.fit(X, y, likelihood=NOISY, penalty=0.002, l1_ratio=1, standardize=False)
     assert_allclose(
         estimates(jl.solve(X, y, likelihood=NOISY, penalty=0.002, l1_ratio=1.0)),

@@ -5,9 +5,12 @@ scikit-learn where it has the same call, and otherwise so many of our own fits a
 The worst come last. A suspect then deserves a job in the benchmark, which checks accuracy.
 """
 
+import signal
 import sys
 import time
 import warnings
+from contextlib import suppress
+from functools import partial
 
 import datasets
 import numpy as np
@@ -19,7 +22,7 @@ from sklearn.linear_model import LogisticRegression
 import jaxlogit as jl
 
 MOST_CELLS = 3_000_000  # rows times columns times classes
-LEAST_SECONDS = 0.05  # below which no call is a cliff
+LEAST_SECONDS, MOST_SECONDS = 0.05, 10  # below which no call is a cliff, and at which one is ended
 
 
 def problem(seed):
@@ -73,11 +76,24 @@ def calls(X, y, model):
     return found
 
 
+class TooSlow(BaseException):
+    """A call has run for MOST_SECONDS."""
+
+
+def interrupt(*_):
+    raise TooSlow
+
+
 def timed(call):
     """Return the seconds of a second call, or of the first if that is too slow to repeat."""
     for _ in range(2):
         began = time.perf_counter()
-        call()
+        signal.alarm(MOST_SECONDS)
+        try:
+            with suppress(TooSlow):
+                call()
+        finally:
+            signal.alarm(0)
         if (elapsed := time.perf_counter() - began) > 2:
             break
     return elapsed
@@ -85,11 +101,14 @@ def timed(call):
 
 def main(first=0, count=30):
     warnings.simplefilter("ignore")
+    signal.signal(signal.SIGALRM, interrupt)
     rows = []
     for seed in range(first, first + count):
-        about, *data = problem(seed)
-        times = {}
-        for name, (call, yardstick) in calls(*data).items():
+        (about, X, y, model), times = problem(seed), {}
+        if timed(partial(jl.fit, X, y, **model)) >= MOST_SECONDS:
+            rows.append((np.inf, f"fit, over {MOST_SECONDS} s, {about}"))
+            continue
+        for name, (call, yardstick) in calls(X, y, model).items():
             try:
                 times[name] = timed(call)
             except ValueError as error:  # such as an effect that separation leaves undefined

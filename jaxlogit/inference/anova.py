@@ -16,13 +16,17 @@ from jaxlogit.engine.fit_one import fit_one
 from jaxlogit.engine.problem import Problem
 from jaxlogit.inference.covariance import Covariance, Errors
 from jaxlogit.inference.estimates import DIVERGES, Estimates, withholding
-from jaxlogit.inference.information import Withheld, identified, is_settled
+from jaxlogit.inference.information import Information, Withheld, identified, is_settled
 from jaxlogit.inference.likelihood_ratio import require_likelihood
 from jaxlogit.inference.table import Table
 from jaxlogit.inference.terms import formula_terms
 from jaxlogit.inference.wald import chi_square, chi_square_columns, constraints_on
 from jaxlogit.options import check_choice
+from jaxlogit.solvers.drivers import Run, run_on_host
+from jaxlogit.solvers.lbfgs import LBFGS
+from jaxlogit.solvers.loop import Code, Stopping
 
+_REFIT = Stopping(1e-7, 40)  # the error of the log-likelihood is about the square of that
 # The statistic and degrees of freedom for dropping some columns from the whole model.
 Test = Callable[[tuple[int, ...]], tuple[float, int]]
 
@@ -50,7 +54,7 @@ def anova(
         if method == "lr":
             raise ValueError(f"There are no likelihood-ratio tests: {cause}.") from None
         method, notes = "wald", [f"Likelihood ratios do not apply: {cause}."]
-    test: Test = partial(_likelihood_ratio, estimate)
+    test: Test = partial(_likelihood_ratio, estimate, cache(partial(Information.of, estimate)))
     title = "Type II likelihood-ratio tests"
     if method == "wald":
         found = errors()
@@ -88,14 +92,34 @@ def _wald(
     return chi_square(constraints @ estimates.theta, constraints, covariance)
 
 
-def _likelihood_ratio(estimate: Estimate, columns: tuple[int, ...]) -> tuple[float, int]:
-    problem = estimate.problem
+def _likelihood_ratio(
+    estimate: Estimate, information: Callable[[], Information], columns: tuple[int, ...]
+) -> tuple[float, int]:
+    problem, layout, best = estimate.problem, estimate.layout, estimate.run.point
+    is_regular = not (estimate.aliased.any() or estimate.diverging.any())
+    if is_regular and problem.is_classical and estimate.source.frame.basis is None:
+        # Then so is any model within it, which needs no diagnosis.
+        held = layout.by_column(np.isin(np.arange(layout.width), columns), False)
+        held &= estimate.objective.penalty.free
+        run = _refit_without(estimate, information(), held)
+        if run.code == Code.CONVERGED:
+            return float(2 * best.weight * (run.point.loss - best.loss)), int(held.sum())
     members = {each.name: getattr(problem, each.name) for each in fields(problem)}
     small = fit_one(_Submodel(**members, dropped=columns))
     if not is_settled(small):
         raise Withheld("the fit without it did not converge")
     df = identified(estimate).sum() - identified(small).sum()
     return 2 * (estimate.loglik - small.loglik), int(df)
+
+
+def _refit_without(estimate: Estimate, information: Information, held: np.ndarray) -> Run:
+    """Hold these entries at zero. The fit's quadratic model gives the start and the steps."""
+    theta, root, objective = estimate.run.point.theta, information.root, estimate.objective
+    basis, triangle = np.linalg.qr(root[held].T)
+    start = theta - root @ basis @ np.linalg.solve(triangle.T, theta[held])
+    rest = information._replace(root=(root - root @ basis @ basis.T) * ~held[:, None])
+    objective = objective.with_free(objective.penalty.free & ~held)
+    return run_on_host(LBFGS(rest), objective, _REFIT, objective.evaluate(start * ~held))
 
 
 @dataclass(frozen=True, kw_only=True)

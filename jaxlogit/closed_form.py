@@ -13,38 +13,122 @@ from jax import Array
 from jax.nn import sigmoid
 from jax.typing import ArrayLike
 
+from jaxlogit.docstrings import documented
 from jaxlogit.products import full_precision
 
 
+@documented
 def zero_one_gradient(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """sum_i x_i (y_i - p_i), for labels in {0, 1}."""
+    """Return the gradient of `likelihoods.zero_one`, sum_i x_i (y_i - p_i).
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The labels, 0 or 1.
+
+    Returns
+    -------
+    Array of shape (d,)
+
+    Examples
+    --------
+    >>> np.asarray(jax.jit(jl.closed_form.zero_one_gradient)(np.zeros(2), X, y)).round(1)
+    array([114.3, -43.8], dtype=float32)
+    """
     w, X, y = _floats(w, X, y)
     z = _einsum("nd,d->n", X, w)
     residual = y * sigmoid(-z) - (1 - y) * sigmoid(z)
     return _einsum("n,nd->d", _nan_unless((y == 0) | (y == 1), residual), X)
 
 
+@documented
 def zero_one_hessian(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """-sum_i p_i (1 - p_i) x_i x_i', for labels in {0, 1}."""
+    """Return the Hessian of `likelihoods.zero_one`, -sum_i p_i (1 - p_i) x_i x_i'.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The labels, 0 or 1.
+
+    Returns
+    -------
+    Array of shape (d, d)
+
+    Examples
+    --------
+    >>> np.asarray(jax.jit(jl.closed_form.zero_one_hessian)(np.zeros(2), X, y)).round(1)
+    array([[-101. ,   -0.6],
+           [  -0.6,  -99.2]], dtype=float32)
+    """
     w, X, y = _floats(w, X, y)
     return _nan_unless(((y == 0) | (y == 1)).all(), _binary_hessian(w, X))
 
 
+@documented
 def plus_minus_gradient(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """sum_i y_i x_i / (1 + e^(y_i w.x_i)), for labels in {-1, +1}."""
+    """Return the gradient of `likelihoods.plus_minus`, sum_i y_i x_i / (1 + e^(y_i w.x_i)).
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The labels, -1 or +1.
+
+    Returns
+    -------
+    Array of shape (d,)
+
+    Examples
+    --------
+    >>> np.asarray(jax.jit(jl.closed_form.plus_minus_gradient)(np.zeros(2), X, 2 * y - 1)).round(1)
+    array([114.3, -43.8], dtype=float32)
+    """
     w, X, y = _floats(w, X, y)
     residual = y * sigmoid(-y * _einsum("nd,d->n", X, w))
     return _einsum("n,nd->d", _nan_unless(abs(y) == 1, residual), X)
 
 
+@documented
 def plus_minus_hessian(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """-sum_i p_i (1 - p_i) x_i x_i', for labels in {-1, +1}."""
+    """Return the Hessian of `likelihoods.plus_minus`, -sum_i p_i (1 - p_i) x_i x_i'.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The labels, -1 or +1.
+
+    Returns
+    -------
+    Array of shape (d, d)
+
+    Examples
+    --------
+    >>> np.asarray(jax.jit(jl.closed_form.plus_minus_hessian)(np.zeros(2), X, 2 * y - 1)).round(1)
+    array([[-101. ,   -0.6],
+           [  -0.6,  -99.2]], dtype=float32)
+    """
     w, X, y = _floats(w, X, y)
     return _nan_unless((abs(y) == 1).all(), _binary_hessian(w, X))
 
 
+@documented
 def multinomial_gradient(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """Row k is sum_i x_i ([y_i = k] - p_ik). W and the result are (K-1, d)."""
+    """Return the gradient of `likelihoods.multinomial`. Row k is sum_i x_i ([y_i = k] - p_ik).
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The classes, from 0 to K - 1.
+
+    Returns
+    -------
+    Array of shape (K - 1, d)
+
+    Examples
+    --------
+    >>> np.asarray(jax.jit(jl.closed_form.multinomial_gradient)(np.zeros((2, 2)), X, y)).round(1)
+    array([[-119.1,   45.1],
+           [ 109.6,  -42.6]], dtype=float32)
+    """
     W, X, y = _floats(W, X, y)
     p, rest = _class_probabilities(W, X)
     is_label = _one_hot(y, len(W) + 1)
@@ -52,8 +136,26 @@ def multinomial_gradient(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
     return _nan_unless(is_label.any(axis=1).all(), gradient)
 
 
+@documented
 def multinomial_hessian(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """Block [k, :, l, :] is -sum_i p_ik ([k = l] - p_il) x_i x_i'; in all (K-1, d, K-1, d)."""
+    """Return the Hessian of `likelihoods.multinomial`.
+
+    Block [k, :, l, :] is -sum_i p_ik ([k = l] - p_il) x_i x_i'.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The classes, from 0 to K - 1.
+
+    Returns
+    -------
+    Array of shape (K - 1, d, K - 1, d)
+
+    Examples
+    --------
+    >>> jax.jit(jl.closed_form.multinomial_hessian)(np.zeros((2, 2)), X, y).shape
+    (2, 2, 2, 2)
+    """
     W, X, y = _floats(W, X, y)
     p, rest = _class_probabilities(W, X)
     weighted = p[:, :, None] * X[:, None, :]
@@ -64,14 +166,31 @@ def multinomial_hessian(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
     return _nan_unless(_one_hot(y, len(W) + 1).any(axis=1).all(), hessian)
 
 
+@documented
 def ordinal_gradient(
     theta: tuple[ArrayLike, ArrayLike], X: ArrayLike, y: ArrayLike
 ) -> tuple[Array, Array]:
-    """The gradient in theta, which is the pair (w, cuts), for ordered labels in 0..K-1.
+    """Return the gradient of `likelihoods.ordinal`.
 
     With a = c_y - w.x and b = c_(y-1) - w.x, that in w is sum_i x_i (sigmoid(b_i) - sigmoid(-a_i)).
     With r = 1 / (e^(a - b) - 1), a row adds sigmoid(-a) + r to its upper cut's, and takes
     sigmoid(b) + r from its lower cut's.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The ordered classes, from 0 to K - 1.
+
+    Returns
+    -------
+    (Array of shape (d,), Array of shape (K - 1,))
+        The gradients in the coefficients and in the cuts.
+
+    Examples
+    --------
+    >>> in_w, in_cuts = jax.jit(jl.closed_form.ordinal_gradient)((np.zeros(2), np.zeros(1)), X, y)
+    >>> np.asarray(in_w).round(1)
+    array([114.3, -43.8], dtype=float32)
     """
     w, X, y = _floats(theta[0], X, y)
     edges = jnp.pad(jnp.asarray(theta[1], w.dtype), 1, constant_values=(-jnp.inf, jnp.inf))
@@ -87,11 +206,29 @@ def ordinal_gradient(
     return _nan_unless(is_valid, in_w), _nan_unless(is_valid, in_cuts)
 
 
+@documented
 def conditional_gradient(w: ArrayLike, X: ArrayLike, y: ArrayLike, mask: ArrayLike = True) -> Array:
-    """sum_i x_i (y_i - q_i), where q_i is P(y_i = 1) given its group's sum. X is (groups, rows, d).
+    """Return the gradient of `likelihoods.conditional`, sum_i x_i (y_i - q_i).
 
-    With B(m) the sum of e^(w.x) products over all sets of m rows, q_i is e^(w.x_i) B(m - 1) / B(m)
-    with row i left out of the numerator. y and `mask` are (groups, rows).
+    Here q_i is P(y_i = 1) given its group's sum m. With B(m) the sum of e^(w.x) products over all
+    sets of m rows, q_i is e^(w.x_i) B(m - 1) / B(m) with row i left out of the numerator.
+
+    Parameters
+    ----------
+    X : array of shape (groups, rows, d)
+        The rows of each group. Groups of unequal size are padded.
+    y : array of shape (groups, rows)
+        The labels, 0 or 1.
+
+    Returns
+    -------
+    Array of shape (d,)
+
+    Examples
+    --------
+    >>> pairs = X.reshape(200, 2, 2), y.reshape(200, 2)
+    >>> np.asarray(jax.jit(jl.closed_form.conditional_gradient)(np.zeros(2), *pairs)).round(1)
+    array([ 58.4, -17.3], dtype=float32)
     """
     shape = jnp.shape(X)[:2]
     w, X, y = _floats(w, jnp.reshape(X, (math.prod(shape), -1)), jnp.ravel(y))

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxlogit.docstrings import documented
 from jaxlogit.products import product
 
 _NORMAL_TAIL = -8.0
@@ -20,7 +21,22 @@ _FREQUENCIES = 32  # of a group's characteristic function; any further ones are 
 
 @jax.custom_jvp
 def sigmoid(z: Array) -> Array:
-    """1 / (1 + e^-z), with a derivative that keeps its digits in both tails."""
+    """Return 1 / (1 + e^-z), with a derivative that keeps its digits in both tails.
+
+    Parameters
+    ----------
+    z : array
+        The log odds.
+
+    Returns
+    -------
+    Array shaped like z
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.sigmoid)(0.0):.4f}")
+    0.5000
+    """
     small = jnp.exp(-jnp.abs(z))
     return jnp.where(z >= 0, 1, small) / (1 + small)
 
@@ -34,7 +50,22 @@ def _sigmoid_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
 
 @jax.custom_jvp
 def log_sigmoid(z: Array) -> Array:
-    """-log(1 + e^-z), without overflow, and with the right derivative at the kinks of z = 0."""
+    """Return -log(1 + e^-z), without overflow, and with the right derivatives at z = 0.
+
+    Parameters
+    ----------
+    z : array
+        The log odds.
+
+    Returns
+    -------
+    Array shaped like z
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.log_sigmoid)(-1000.0):.4f}")
+    -1000.0000
+    """
     return jnp.minimum(z, 0) - _log1p(jnp.exp(-jnp.abs(z)))
 
 
@@ -44,23 +75,91 @@ def _log_sigmoid_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Arr
     return log_sigmoid(z), sigmoid(-z) * dz
 
 
+@documented
 def plus_minus_row(score: Array, label: ArrayLike) -> Array:
-    """log sigmoid(y z), for y in {-1, +1}."""
+    """Return one row's logistic log-likelihood, log sigmoid(y z).
+
+    Parameters
+    ----------
+    label : int
+        y, which is -1 or +1.
+
+    Returns
+    -------
+    scalar Array
+        log P(label).
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.plus_minus_row)(0.0, -1):.4f}")
+    -0.6931
+    """
     return log_sigmoid(_signed(score, jnp.asarray(label, score.dtype)))
 
 
+@documented
 def zero_one_row(score: Array, label: ArrayLike) -> Array:
-    """y z - log(1 + e^z), for y in {0, 1}, in the equal form that does not cancel."""
+    """Return one row's logistic log-likelihood, y z - log(1 + e^z), in a form that does not cancel.
+
+    Parameters
+    ----------
+    label : int
+        y, which is 0 or 1.
+
+    Returns
+    -------
+    scalar Array
+        log P(label).
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.zero_one_row)(0.0, 1):.4f}")
+    -0.6931
+    """
     return plus_minus_row(score, 2 * jnp.asarray(label, score.dtype) - 1)
 
 
+@documented
 def probit_row(score: Array, label: ArrayLike) -> Array:
-    """log Φ(z) for y = 1 and log Φ(-z) for y = 0, where Φ is the normal distribution function."""
+    """Return one row's probit log-likelihood, where P(y = 1) is the normal distribution's Φ(z).
+
+    Parameters
+    ----------
+    label : int
+        y, which is 0 or 1.
+
+    Returns
+    -------
+    scalar Array
+        log P(label).
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.probit_row)(1.0, 1):.4f}")
+    -0.1728
+    """
     return _log_normal_cdf(_signed(score, 2 * jnp.asarray(label, score.dtype) - 1))
 
 
+@documented
 def cloglog_row(score: Array, label: ArrayLike) -> Array:
-    """log(1 - exp(-e^z)) for y = 1 and -e^z for y = 0: the complementary log-log model."""
+    """Return one row's complementary log-log likelihood, where P(y = 1) = 1 - exp(-e^z).
+
+    Parameters
+    ----------
+    label : int
+        y, which is 0 or 1.
+
+    Returns
+    -------
+    scalar Array
+        log P(label).
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.cloglog_row)(0.0, 0):.4f}")
+    -1.0000
+    """
     sign = 2 * jnp.asarray(label, score.dtype) - 1
     z = sign * _signed(score, sign)
     hazard = jnp.exp(jnp.where((sign > 0) & (z > 7), 7, z))  # by then exp(-e^z) is 0
@@ -71,7 +170,25 @@ def cloglog_row(score: Array, label: ArrayLike) -> Array:
 
 
 def multinomial_row(scores: Array, label: ArrayLike) -> Array:
-    """z_y - log sum_k e^(z_k), for K scores and y in 0..K-1."""
+    """Return one row's softmax log-likelihood, z_y - log sum_k e^(z_k).
+
+    Parameters
+    ----------
+    scores : array of shape (K,)
+        z, a linear predictor for each class.
+    label : int
+        y, from 0 to K - 1.
+
+    Returns
+    -------
+    scalar Array
+        log P(label).
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.multinomial_row)(jnp.zeros(3), 2):.4f}")
+    -1.0986
+    """
     label = jnp.asarray(label, scores.dtype)
     is_known = (label >= 0) & (label < len(scores)) & (label == jnp.floor(label))
     # The label against all its rivals is a binary model, whose tails log_sigmoid keeps exact.
@@ -103,11 +220,33 @@ def _log_odds_and_slopes(scores: Array, label: Array) -> tuple[Array, Array]:
     return own - top - jnp.log(total), jnp.where(is_label, 1, odds * (-1 / total))
 
 
+@documented
 def ordinal_row(score: Array, label: ArrayLike, cuts: Array) -> Array:
-    """log P(y) for y in 0..K-1, where P(y <= k) = sigmoid(c_k - z) for K - 1 rising cuts.
+    """Return one row's proportional-odds log-likelihood: P(y <= k) = sigmoid(c_k - z) [1]_.
 
-    These are the proportional odds of McCullagh (1980). The difference sigmoid(a) - sigmoid(b)
-    would cancel, so it is taken as the equal product sigmoid(a) sigmoid(-b) (1 - e^(b - a)).
+    The difference sigmoid(a) - sigmoid(b) would cancel, so it is taken as the equal product
+    sigmoid(a) sigmoid(-b) (1 - e^(b - a)).
+
+    Parameters
+    ----------
+    label : int
+        y, from 0 to K - 1.
+    cuts : array of shape (K - 1,)
+        c, in rising order.
+
+    Returns
+    -------
+    scalar Array
+        log P(label).
+
+    References
+    ----------
+    .. [1] McCullagh (1980), Regression models for ordinal data.
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.ordinal_row)(0.0, 1, jnp.array([-1.0, 1.0])):.4f}")
+    -0.7719
     """
     label, places = jnp.asarray(label, score.dtype), jnp.arange(len(cuts), dtype=score.dtype)
     is_upper, is_lower = places == label, places == label - 1
@@ -124,23 +263,85 @@ def ordinal_row(score: Array, label: ArrayLike, cuts: Array) -> Array:
 
 
 def ordinal_cuts(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """The cuts that fit these class counts when every score is 0: their cumulative log odds."""
+    """Return the cuts that fit the classes when every score is 0: their cumulative log odds.
+
+    Parameters
+    ----------
+    counts : array of shape (K,)
+        How many rows each class has.
+
+    Returns
+    -------
+    dict
+        The K - 1 "cuts", as starting `params` for a `Likelihood`.
+
+    Examples
+    --------
+    >>> jl.likelihoods.ordinal_cuts(np.array([10, 10]))
+    {'cuts': array([0.])}
+    """
     below, above = counts.cumsum()[:-1], counts[::-1].cumsum()[-2::-1]
     return {"cuts": counts.__array_namespace__().log(below / above)}
 
 
+@documented
 def choice_row(scores: Array, labels: Array, mask: Array) -> Array:
-    """`conditional_row` for a group with just one positive row: McFadden's (1974) choice model."""
+    """Return the log-likelihood of a group with just one positive row: a choice among them [1]_.
+
+    It equals `conditional_row` there, and is far quicker.
+
+    Parameters
+    ----------
+    scores, labels : array of shape (rows,)
+        The linear predictors of the group's rows, and their labels of 0 or 1.
+
+    Returns
+    -------
+    scalar Array
+        log P(labels | their sum).
+
+    References
+    ----------
+    .. [1] McFadden (1974), Conditional logit analysis of qualitative choice behavior.
+
+    Examples
+    --------
+    >>> group = jnp.zeros(2), jnp.array([1, 0]), jnp.array([True, True])
+    >>> print(f"{jax.jit(jl.likelihoods.choice_row)(*group):.4f}")
+    -0.6931
+    """
     return multinomial_row(jnp.where(mask, scores, -jnp.inf), jnp.where(mask, labels, 0).argmax())
 
 
+@documented
 def conditional_row(scores: Array, labels: Array, mask: Array) -> Array:
-    """log P(labels | their sum) for a group of rows: those in `mask`, with labels in {0, 1}.
+    """Return the log-likelihood of a group of rows, given how many of them are positive [1]_.
 
-    It is P(labels) / P(sum) for independent rows with any common intercept, which cancels (Cox,
-    1970). The intercept that makes the sum its own expectation keeps P(sum) large. So that can be
-    had to rounding error from the sum's characteristic function (Fernández and Williams, 2010),
-    in a time that is linear in the rows.
+    It is P(labels) / P(sum) for independent rows with any common intercept, which cancels. The
+    intercept that makes the sum its own expectation keeps P(sum) large. So that can be had to
+    rounding error from the sum's characteristic function [2]_, in a time linear in the rows.
+
+    Parameters
+    ----------
+    scores, labels : array of shape (rows,)
+        The linear predictors of the group's rows, and their labels of 0 or 1.
+
+    Returns
+    -------
+    scalar Array
+        log P(labels | their sum).
+
+    References
+    ----------
+    .. [1] Cox (1970), The Analysis of Binary Data.
+    .. [2] Fernández and Williams (2010), Closed-form expression for the Poisson-binomial
+       probability density function.
+
+    Examples
+    --------
+    >>> group = jnp.zeros(2), jnp.array([1, 0]), jnp.array([True, True])
+    >>> print(f"{jax.jit(jl.likelihoods.conditional_row)(*group):.4f}")
+    -0.6931
     """
     labels = jnp.where(mask, labels, 0).astype(scores.dtype)
     signs, total = jnp.where(mask, 2 * labels - 1, 0), labels.sum()
@@ -165,34 +366,119 @@ def conditional_row(scores: Array, labels: Array, mask: Array) -> Array:
     return has_both.astype(z.dtype) * (of_labels - jnp.log(jnp.where(has_both, of_sum, 1)))
 
 
+@documented
 def zero_one(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """The summed log-likelihood for labels in {0, 1}: sum_i y_i w.x_i - log(1 + e^(w.x_i))."""
+    """Return the logistic log-likelihood, sum_i y_i w.x_i - log(1 + e^(w.x_i)).
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The labels, 0 or 1.
+
+    Returns
+    -------
+    scalar Array
+        The log-likelihood, summed over the rows.
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.zero_one)(np.zeros(2), X, y):.1f}")
+    -277.3
+    """
     return jax.vmap(zero_one_row)(_scores(w, X), jnp.asarray(y)).sum()
 
 
+@documented
 def plus_minus(w: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """The summed log-likelihood for labels in {-1, +1}: -sum_i log(1 + e^(-y_i w.x_i))."""
+    """Return the logistic log-likelihood for signed labels, -sum_i log(1 + e^(-y_i w.x_i)).
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The labels, -1 or +1.
+
+    Returns
+    -------
+    scalar Array
+        The log-likelihood, summed over the rows.
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.plus_minus)(np.zeros(2), X, 2 * y - 1):.1f}")
+    -277.3
+    """
     return jax.vmap(plus_minus_row)(_scores(w, X), jnp.asarray(y)).sum()
 
 
+@documented
 def multinomial(W: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
-    """The summed log-likelihood for labels in 0..K-1. W is (K-1, d): class K-1 scores 0."""
+    """Return the softmax log-likelihood: the sum of `multinomial_row`.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The classes, from 0 to K - 1.
+
+    Returns
+    -------
+    scalar Array
+        The log-likelihood, summed over the rows.
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.multinomial)(np.zeros((2, 2)), X, y):.1f}")
+    -439.4
+    """
     scores = jnp.pad(_scores(W, X), ((0, 0), (0, 1)))
     return jax.vmap(multinomial_row)(scores, jnp.asarray(y)).sum()
 
 
+@documented
 def ordinal(theta: tuple[ArrayLike, ArrayLike], X: ArrayLike, y: ArrayLike) -> Array:
-    """The summed log-likelihood for ordered labels in 0..K-1. Theta is the pair (w, cuts)."""
+    """Return the proportional-odds log-likelihood: the sum of `ordinal_row`.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The ordered classes, from 0 to K - 1.
+
+    Returns
+    -------
+    scalar Array
+        The log-likelihood, summed over the rows.
+
+    Examples
+    --------
+    >>> print(f"{jax.jit(jl.likelihoods.ordinal)((np.zeros(2), np.zeros(1)), X, y):.1f}")
+    -277.3
+    """
     w, cuts = theta
     scores = _scores(w, X)
     rows = jax.vmap(ordinal_row, (0, 0, None))
     return rows(scores, jnp.asarray(y), jnp.asarray(cuts, scores.dtype)).sum()
 
 
+@documented
 def conditional(w: ArrayLike, X: ArrayLike, y: ArrayLike, mask: ArrayLike = True) -> Array:
-    """The summed log-likelihood of groups, given their sums. X is (groups, rows, d).
+    """Return the log-likelihood of groups, given their sums: the sum of `conditional_row`.
 
-    y and `mask` are (groups, rows). Groups of unequal size are padded with rows outside the mask.
+    Parameters
+    ----------
+    X : array of shape (groups, rows, d)
+        The rows of each group. Groups of unequal size are padded.
+    y : array of shape (groups, rows)
+        The labels, 0 or 1.
+
+    Returns
+    -------
+    scalar Array
+        The log-likelihood, summed over the groups.
+
+    Examples
+    --------
+    >>> pairs = X.reshape(200, 2, 2), y.reshape(200, 2)
+    >>> print(f"{jax.jit(jl.likelihoods.conditional)(np.zeros(2), *pairs):.1f}")
+    -68.6
     """
     y = jnp.asarray(y)
     scores = _scores(w, jnp.reshape(X, (y.size, -1))).reshape(y.shape)

@@ -1,13 +1,14 @@
-"""The keywords of every entry point, defined once for Python, configs and the command line."""
+"""The options of a fit, with their defaults and checks. `keywords` says what each means."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from inspect import signature
 from numbers import Integral, Real
 from typing import Any, Literal, TypeVar
 
+from jaxlogit.docstrings import documented
 from jaxlogit.errors import suggest
 
 SOLVERS = ("auto", "newton", "lbfgs", "gradient")
@@ -46,11 +47,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class DataOptions:
-    """How data become rows. The first five take an array or a column name.
-
-    `trials` may also be one number. With `header=None` a file's first row holds the names, unless
-    it looks like data, which is an error. So is NA among a file's text, with `na_values=None`.
-    """
+    """How data become rows."""
 
     counts: Any = None
     weights: Any = None
@@ -188,12 +185,13 @@ class SolverOptions:
 
 
 GROUPS = (DataOptions, ModelOptions, SolverOptions)
+KEYWORDS = [each.name for group in GROUPS for each in fields(group)]
 
 
 def takes(
     *groups: Callable[..., Any], without: tuple[str, ...] = (), **defaults: Any
 ) -> Callable[[Function], Function]:
-    """Spell out a function's `**keywords` for `help` and completion: those of these groups."""
+    """List and document a function's `**keywords`, as the parameters of these groups."""
 
     def spell_out(function: Any) -> Any:
         own = signature(function)
@@ -206,7 +204,7 @@ def takes(
         *named, _ = own.parameters.values()
         bare = [each.replace(annotation=each.empty) for each in named + keywords]
         function.__signature__ = own.replace(parameters=bare)
-        return function
+        return documented(function, *groups)
 
     return spell_out
 

@@ -9,7 +9,7 @@ import jax
 
 from jaxlogit.cli.cluster import Cluster, own_share
 from jaxlogit.cli.flags import given, named_numbers
-from jaxlogit.cli.messages import KEYWORDS, speaking_of_flags
+from jaxlogit.cli.messages import speaking_of_flags
 from jaxlogit.cli.output import check_outputs
 from jaxlogit.cli.printing import as_json, as_text
 from jaxlogit.cli.values import named_values
@@ -22,7 +22,7 @@ from jaxlogit.models.comparison import table
 from jaxlogit.models.decisions import check_goal
 from jaxlogit.models.fit import fit_with
 from jaxlogit.models.result import Fit
-from jaxlogit.options import check_number
+from jaxlogit.options import KEYWORDS, check_number
 from jaxlogit.writing import replacing
 
 _PLOTS = ("plot", "plot_predictions", "plot_margins", "plot_curves", "plot_cv", "plot_path")

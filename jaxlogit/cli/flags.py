@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from jaxlogit.docstrings import meaning
 from jaxlogit.errors import suggest
 
 SWITCH = {"action": "store_true"}
@@ -14,7 +15,6 @@ NUMBERS = {"type": float, "nargs": "+"}
 SEVERAL = {"nargs": "+", "action": "extend"}
 MISSING = {"choices": ("error", "drop")}
 FORMATS = {"choices": ("png", "svg", "pdf")}
-FILES = "A CSV, Parquet, Excel or Stata file, a Parquet folder, or a glob in quotes."
 
 
 class FlagParser(ArgumentParser):
@@ -27,18 +27,28 @@ class FlagParser(ArgumentParser):
         raise ValueError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
     def section(self, title: str, about: str | None = None) -> Callable[..., None]:
-        """A function that adds a flag, such as "--skip N", under this heading of the help."""
+        """Return a function that adds a flag, such as "--skip N", under this heading of the help.
+
+        Without a `help` of its own, a flag has that of the Python keyword, and then `more`.
+        """
         group = self.add_argument_group(title, about)
 
-        def add(usage: str, help: str, **settings: Any) -> None:
+        def add(usage: str, help: str = "", more: str = "", **settings: Any) -> None:
             name, *values = usage.split()
+            help = help or f"{_keyword_help(name)} {more}"
+            if "default" in settings and "By default" not in help:
+                help += f" By default {settings['default']}."
             if values:
                 settings["metavar"] = values[0] if len(values) == 1 else tuple(values)
-            if "default" in settings:
-                help += f" By default {settings['default']}."
             self.flags += group.add_argument(name, help=help, **settings).option_strings
 
         return add
+
+
+def _keyword_help(flag: str) -> str:
+    """Return the meaning of a flag's keyword, with any other keyword in it spelt as a flag."""
+    text = meaning(flag.removeprefix("--").replace("-", "_"))
+    return re.sub(r"`(\w+)`", lambda found: f"--{found[1].replace('_', '-')}", text)
 
 
 def parse(arguments: Sequence[str]) -> dict[str, Any]:
@@ -78,90 +88,96 @@ def _fit(command: FlagParser) -> None:
     """Fit a logistic regression to a file, and print its summary."""
     command.epilog = "Exit status: 0 if converged or separated, 1 if not, and 2 for bad input."
     add = command.section("input and output")
-    add("data DATA", FILES)
-    add("target TARGET", 'The column to predict, or a formula such as "low ~ age + C(race)".')
+    add("data DATA", more="Quote a glob.")
+    add("target TARGET")
     add("--json", "Print one JSON object instead of tables.", **SWITCH)
     add("--save FILE", "Save the model, for jaxlogit predict.", type=Path)
 
     add = command.section("data")
-    add("--counts COLUMN", "Frequencies: a count of 3 is the row three times.")
-    add("--weights COLUMN", "Sampling weights. Standard errors are then robust.")
-    about = "Attempts, of which the target is the number or the share of successes."
-    add("--trials COLUMN|N", about, type=count_or_name)
-    add("--offset COLUMN", "Added to the score.")
-    add("--groups COLUMN", "Matched sets or choices, for --likelihood conditional.")
-    about = "balanced, or weights such as yes=5. They weight the fit, and no evaluation."
-    add("--class-weight LABEL=X", about, nargs="+", action="extend")
-    add("--intercept", "Whether to fit an intercept. By default there is one.", **ON_OFF)
-    add("--positive LABEL", "The class to model, of two. By default, the last.")
-    add("--reference LABEL", "The baseline class, of three or more. By default, the last.")
-    add("--missing", "Refuse incomplete rows (the default), or drop and count them.", **MISSING)
-    add("--memory-limit SIZE", "Such as 500MB. Files that need more are streamed.")
+    add("--counts COLUMN")
+    add("--weights COLUMN")
+    add("--trials COLUMN|N", type=count_or_name)
+    add("--offset COLUMN")
+    add("--groups COLUMN")
+    add("--class-weight LABEL=X", more="For example, yes=5.", nargs="+", action="extend")
+    add("--intercept", **ON_OFF)
+    add("--positive LABEL")
+    add("--reference LABEL")
+    add("--missing", **MISSING)
+    add("--memory-limit SIZE")
     _reading(command)
 
     add = command.section("model")
-    add("--penalty X", "By default 0. With cv, cross-validation picks it.", type=strength)
-    add("--l1-ratio X", "From 0 for ridge, the default, to 1 for the lasso.", type=float)
-    about = "A multiplier of the penalty for each term in order, or some by name, as in age=0."
-    add("--penalty-factor X|NAME=X", about, type=number_or_pair, nargs="+", action="extend")
-    add("--standardize", "Whether the penalty ignores units. By default it does.", **ON_OFF)
-    add("--firth", "Use Firth's bias reduction, which is finite under separation.", **SWITCH)
-    add("--likelihood NAME", "ordinal, conditional, probit or cloglog. By default logistic.")
+    add("--penalty X", more="With cv, cross-validation picks it.", type=strength)
+    add("--l1-ratio X", type=float)
+    add(
+        "--penalty-factor X|NAME=X",
+        more="For example, age=0.",
+        type=number_or_pair,
+        nargs="+",
+        action="extend",
+    )
+    add("--standardize", **ON_OFF)
+    add("--firth", **SWITCH)
+    add("--likelihood NAME")
 
     add = command.section("solver")
-    add("--solver NAME", "auto (the default), newton, lbfgs or gradient.")
-    add("--learning-rate X", "For the gradient solver. By default, from the curvature.", type=float)
-    add("--init X", "A starting coefficient for each term, in order.", **NUMBERS)
-    add("--tol X", "The tolerance at which to stop.", type=float)
-    add("--max-steps N", "The most updates to make.", type=int)
-    add("--batch-size N", "Rows in each minibatch of the gradient solver.", type=int)
-    add("--seed N", "For minibatches, folds and resamples. By default 0.", type=int)
-    add("--stop-early", "Whether to stop on convergence. By default it does.", **ON_OFF)
+    add("--solver NAME")
+    add("--learning-rate X", type=float)
+    add("--init X", **NUMBERS)
+    add("--tol X", type=float)
+    add("--max-steps N", type=int)
+    add("--batch-size N", type=int)
+    add("--seed N", type=int)
+    add("--stop-early", **ON_OFF)
 
     add = command.section("inference")
     errors = ("model", "hc0", "hc1", "hc2", "hc3")
-    add("--cov", "Model-based errors (the default without --weights), or robust.", choices=errors)
-    about = "Groups, for cluster-robust errors and to resample. Give it twice for two-way errors."
-    add("--cluster COLUMN", about, action="append")
+    add("--cov", choices=errors)
+    add("--cluster COLUMN", more="Give it twice for two-way errors.", action="append")
     tests = ("wald", "profile")
     add("--method", "Wald tests, or likelihood ratios (the default with --firth).", choices=tests)
-    add("--level P", "The coverage of the intervals.", type=float, default=0.95)
+    add("--level P", type=float, default=0.95)
     add("--odds-ratios", "Add the odds ratios, with their intervals.", **SWITCH)
     add("--anova", "Add a type II test of each term.", **SWITCH)
     add("--wald-test TERMS", 'Add a joint test of terms, such as "age + C(race)".', action="append")
     add("--proportional-odds", "Add a test of them, with --likelihood ordinal.", **SWITCH)
     add("--bootstrap N", "Add a bootstrap with this many replicates.", type=int)
-    about = "Write the coefficients, or the --odds-ratios, as a paper's .tex, .md or .html table."
-    add("--table FILE", about, type=Path)
+    add(
+        "--table FILE",
+        "Write the coefficients, or the --odds-ratios, as a paper's .tex, .md or .html table.",
+        type=Path,
+    )
 
     add = command.section("predictions and effects", "Both are means over the rows.")
     add("--predictions", "Add the mean probability, with its interval.", **SWITCH)
     add("--margins", "Add the average marginal effect of each variable.", **SWITCH)
-    about = "Set a variable in every row: age=30,50, age=20:60:41, or age for its whole range."
-    add("--at NAME[=VALUES]", about, **SEVERAL)
-    add("--by COLUMN", "Take the means within each subgroup.", **SEVERAL)
-    about = "Whose effects to give, by default all. age=30,50 compares those values."
-    add("--variables NAME[=VALUES]", about, **SEVERAL)
+    add("--at NAME[=VALUES]", more="For example, age=30,50 or age=20:60:41.", **SEVERAL)
+    add("--by COLUMN", **SEVERAL)
+    add("--variables NAME[=VALUES]", more="For example, age=30,50.", **SEVERAL)
     scales = ("difference", "ratio", "odds_ratio")
-    add("--scale", "Of the effects. By default, differences of probabilities.", choices=scales)
+    add("--scale", choices=scales)
 
     add = command.section("checks")
     add("--diagnostics FILE", "Write each row's residuals and influence, as CSV.", type=Path)
     add("--validate N", "Add metrics corrected for overfit by this many resamples.", type=int)
-    about = "Or by cross-validation, in this many folds or a column's."
-    add("--validate-folds N|COLUMN", about, type=count_or_name)
+    add(
+        "--validate-folds N|COLUMN",
+        "Or by cross-validation, in this many folds or a column's.",
+        type=count_or_name,
+    )
 
     add = command.section("with --penalty cv")
-    add("--folds N|COLUMN", "A number of stratified folds, by default 5, or a column of labels.")
-    add("--penalties N|X", "How many to try, by default 50, or their values.", **NUMBERS)
+    add("--folds N|COLUMN", more="By default 5.")
+    add("--penalties N|X", **NUMBERS)
 
     add = command.section("decisions", "A threshold is chosen on the held-out file, and saved.")
     add("--evaluate FILE", "Held-out rows: add log loss, accuracy, AUC, Brier and calibration.")
     add("--unweighted", "Ignore the column of --weights in the held-out file.", **SWITCH)
-    add("--precision P", "Choose a threshold that has this precision on new data.", type=float)
-    add("--recall P", "Choose a threshold that has this recall on new data.", type=float)
-    add("--costs FP FN", "Choose the cheapest, given what each mistake costs.", type=float, nargs=2)
-    add("--confidence P", "How sure the precision or recall is.", type=float, default=0.95)
+    add("--precision P", type=float)
+    add("--recall P", type=float)
+    add("--costs FP FN", type=float, nargs=2)
+    add("--confidence P", type=float, default=0.95)
 
     add = command.section("plots", "Each goes to a PNG, SVG or PDF file.")
     add("--plot FILE", "The coefficients and their intervals.", type=Path)
@@ -183,17 +199,27 @@ def _predict(command: FlagParser) -> None:
     command.epilog = "--offset, --groups, --missing and the CSV flags default to the fit's."
     add = command.section("input and output")
     add("model MODEL", "A file from jaxlogit fit --save.", type=Path)
-    add("data DATA", f"{FILES} Columns are matched by name.")
-    about = "Predict the positive class above this. By default the saved threshold, or 0.5."
-    add("--threshold P", about, type=float)
+    add("data DATA", more="Quote a glob. Columns are matched by name.")
+    add(
+        "--threshold P",
+        "Predict the positive class above this. By default the saved threshold, or 0.5.",
+        type=float,
+    )
     add("--out FILE", "The file to write. By default, standard output.", type=Path)
     add("--intervals", "Add a lower and an upper limit for each probability.", **SWITCH)
-    add("--level P", "Their coverage. By default 0.95.", type=float)
-    about = "A column to copy to the output, such as an identifier. It may be repeated."
-    add("--keep COLUMN", about, action="append")
-    about = "With missing, a row with a level that the fit never saw gets empty cells."
-    add("--unseen", about, choices=("error", "missing"), default="error")
-    add("--offset COLUMN", "Added to the score.")
+    add("--level P", type=float)
+    add(
+        "--keep COLUMN",
+        "A column to copy to the output, such as an identifier. It may be repeated.",
+        action="append",
+    )
+    add(
+        "--unseen",
+        "With missing, a row with a level that the fit never saw gets empty cells.",
+        choices=("error", "missing"),
+        default="error",
+    )
+    add("--offset COLUMN")
     add("--groups COLUMN", "Within which a conditional model gives each row its share.")
     add("--missing", "With drop, an incomplete row gets empty cells.", **MISSING)
     _reading(command)
@@ -201,14 +227,13 @@ def _predict(command: FlagParser) -> None:
 
 def _reading(command: FlagParser) -> None:
     add = command.section("CSV files and workbooks")
-    add("--encoding NAME", "The text encoding, such as cp1252, if it is not UTF-8.")
-    add("--decimal MARK", "The decimal mark, if it is not a point.")
-    add("--thousands MARK", "The mark between thousands.")
-    about = "How many lines stand above the header, or a list such as [1,2], counted from 0."
-    add("--skip N|[LINES]", about, type=lines)
-    add("--header", "Whether there is one. Without, the columns are x0, x1, ...", **ON_OFF)
-    add("--sheet NAME", "The worksheet to read. By default, the first.")
-    add("--na-values TEXT", "A missing value, such as -999. It may be repeated.", action="append")
+    add("--encoding NAME")
+    add("--decimal MARK")
+    add("--thousands MARK")
+    add("--skip N|[LINES]", type=lines)
+    add("--header", **ON_OFF)
+    add("--sheet NAME")
+    add("--na-values TEXT", more="It may be repeated.", action="append")
 
 
 def _run(command: FlagParser) -> None:
@@ -220,17 +245,19 @@ def _run(command: FlagParser) -> None:
     add("--format", "Save the figures in this format too.", **FORMATS)
 
     add = command.section("in parts")
-    about = "Run only what --out lacks: after an interruption, or for more seeds or grid points."
-    add("--resume", about, **SWITCH)
-    add("--shard I/N", "Run one of N parts, counted from 0. jaxlogit report merges them.")
+    add("--resume", **SWITCH)
+    add("--shard I/N", more="See jaxlogit report.")
 
 
 def _report(command: FlagParser) -> None:
     """Merge run folders, check their claims and redraw their report. It fits nothing."""
     add = command.section("input and output")
     add("folders DIR", "A folder from jaxlogit run, or several of one experiment.", nargs="+")
-    about = "By default, one folder is redrawn in place, and several go under runs/."
-    add("--out DIR", about, type=Path)
+    add(
+        "--out DIR",
+        "By default, one folder is redrawn in place, and several go under runs/.",
+        type=Path,
+    )
     add("--config FILE", "Take the title, claims and figures from this config.")
     add("--format", "Save the figures in this format too.", **FORMATS)
 

@@ -4,11 +4,9 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 
-from jaxlogit.options import GROUPS
+from jaxlogit.options import KEYWORDS
 
-KEYWORDS = [f.name for group in GROUPS for f in fields(group)]
 _NAMES = [*KEYWORDS, "cov", "cluster", "method"]
 _KEYWORD = re.compile(
     rf"""(?<![\w'"`/=-])(?:({"|".join(_NAMES)})=("[^"]*"|'[^']*'|\[[\d, ]+]|[\w.+-]*\w)?"""

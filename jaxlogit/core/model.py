@@ -23,18 +23,18 @@ class Likelihood:
 
     Parameters
     ----------
-    row
+    row : function
         A JAX function `row(score, label, **params, **hyper)` that returns one number. Minus a
         loss will do too: predictions are then the probabilities that the loss implies.
-    outcome
+    outcome : {"binary", "plus_minus", "classes", "ordered", "group"}
         What `row` is given. "binary": one score, and a label of 0 or 1. "plus_minus": one score,
         and -1 or +1. "classes": K scores, and the class's index. "ordered": one score without an
         intercept, and the class's index. "group": the scores of a group of rows, their labels of 0
         or 1, and a mask that is false for padding; the fit then needs `groups`.
-    params
+    params : mapping or function
         Starting values of the model's own parameters, each a number or a vector; or a function
         from the class counts to such a mapping. They are estimated, unconstrained and unpenalised.
-    hyper
+    hyper : mapping
         Fixed numbers. They can be differentiated through `solve`, and varied by `sweep`.
 
     Examples
@@ -42,7 +42,10 @@ class Likelihood:
     >>> def row(score, label, noise):
     ...     flip = jax.nn.sigmoid(noise)
     ...     return jnp.log(flip + (1 - 2 * flip) * jax.nn.sigmoid((2 * label - 1) * score))
-    >>> jl.fit(X, y, likelihood=jl.Likelihood(row, params={"noise": -3.0})).params["noise"]
+    >>> noisy = jl.Likelihood(row, params={"noise": -3.0})
+    >>> flipped = np.where(np.arange(len(y)) % 10 == 0, 1 - y, y)
+    >>> print(jl.fit(X, flipped, likelihood=noisy).params["noise"].round(1))
+    -2.4
     """
 
     row: RowFunction
@@ -77,7 +80,7 @@ class Likelihood:
 
     @property
     def name(self) -> str:
-        """That of a built-in model, or else of the row function."""
+        """The name of a built-in model, or else of the row function."""
         names = (name for name, each in BUILT_IN.items() if each is self)
         return next(names, getattr(self.row, "__name__", "your own"))
 

@@ -14,7 +14,26 @@ from jaxlogit.solvers.loop import Code
 
 
 class Status(StrEnum):
-    """How a fit ended. "separated" means that no finite maximum exists."""
+    """How a fit ended. Each member equals its name in lower case.
+
+    Attributes
+    ----------
+    CONVERGED
+        The error is within `tol`.
+    SEPARATED
+        No finite maximum exists, as some terms separate the classes.
+    MAX_STEPS
+        The steps ran out.
+    STALLED
+        Steps no longer make progress, usually because `tol` is below rounding error.
+    DIVERGED
+        The objective ended higher than it began, or is not finite.
+
+    Examples
+    --------
+    >>> fit.status == "converged"
+    True
+    """
 
     CONVERGED = "converged"
     SEPARATED = "separated"

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from jaxlogit.data.arrays import NamedMatrix
 from jaxlogit.data.design import Design
+from jaxlogit.docstrings import documented
 from jaxlogit.errors import DataError
 from jaxlogit.models.fit import fit
 
@@ -17,16 +18,26 @@ _WEAK_PENALTY = 1e-6
 _KEPT_BY_RIDGE = ("weights", "class_weight", "intercept", "likelihood", "prior")
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class LogitClassifier(ClassifierMixin, BaseEstimator):
     """Logistic regression for scikit-learn's pipelines and searches.
 
-    The parameters are the keywords of `jaxlogit.fit`, so the default has no penalty, and
-    `sample_weight` is its `weights`. After fitting there are `classes_`, `coef_`, `intercept_` and
-    `n_iter_`, shaped as in scikit-learn, and `fit_`, the `Fit` itself. A class of no weight keeps
-    its place in `classes_`, with an intercept of -inf and so a probability of 0.
+    The parameters are keywords of `jaxlogit.fit`, so by default there is no penalty.
 
-    >>> GridSearchCV(jl.LogitClassifier(), {"penalty": [1e-3, 1e-2]}).fit(X, y)
+    Attributes
+    ----------
+    classes_ : ndarray of shape (K,)
+        The labels. A class of no weight keeps its place, with a probability of 0.
+    coef_, intercept_, n_iter_ : ndarray
+        The estimates and the number of steps, shaped as in scikit-learn.
+    fit_ : Fit
+        The fitted model itself, for summaries and other inference.
+
+    Examples
+    --------
+    >>> jl.LogitClassifier(penalty=0.01).fit(X, y).score(X, y)
+    0.7775
     """
 
     penalty: float = 0.0
@@ -48,7 +59,24 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     _ridge = None  # a second fit, where the first leaves some labels open
 
+    @documented
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogitClassifier":
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (n, d)
+            The training rows.
+        y : array of shape (n,)
+            Their labels.
+        sample_weight : array of shape (n,)
+            Sampling weights: the `weights` of `jaxlogit.fit`.
+
+        Returns
+        -------
+        LogitClassifier
+            This estimator.
+        """
         X = self._checked(X, reset=True)
         y = None if y is None else column_or_1d(y, warn=True)
         if y is not None and y.dtype.kind == "f" and (abs(y - np.nan_to_num(y).round()) > 0).any():
@@ -70,11 +98,17 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         self.n_iter_ = np.array([self.fit_.steps])
         return self
 
+    @documented
     def predict(self, X: Any) -> np.ndarray:
-        """The labels. Where the data leave one open, it is that of a very weak ridge penalty.
+        """Predict the likeliest class of each row.
 
-        scikit-learn needs a label for every row, and this one depends on neither the order nor the
-        units of the columns. Under separation it is near that of the widest margin.
+        scikit-learn needs a label even where the data leave it open, through collinearity or
+        separation. It is then that of a very weak ridge penalty, which depends on neither the
+        order nor the units of the columns.
+
+        Returns
+        -------
+        ndarray of shape (n,)
         """
         X = self._checked(X)
         if self._ridge is None:
@@ -86,16 +120,36 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             labels[~is_open] = self.fit_.predict(X[~is_open])
         return labels
 
+    @documented
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Predict the probability of each class, in the order of `classes_`.
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+        """
         X = self._checked(X)
         return self._for_all_classes(self.fit_.predict_proba(X), 0.0)
 
+    @documented
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithm of `predict_proba`.
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
+    @documented
     def decision_function(self, X: Any) -> np.ndarray:
-        """The scores: (n,) for two classes, or (n, K)."""
+        """Return the scores, which for a logistic model of two classes are log odds.
+
+        Returns
+        -------
+        ndarray of shape (n,) for two classes, or else (n, K)
+        """
         X = self._checked(X)
         scores = self.fit_.design_scores(Design(X))
         self.fit_.warn_of_inestimable(int(np.isnan(scores[:, 0]).sum()), "get NaN")

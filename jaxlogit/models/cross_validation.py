@@ -38,33 +38,51 @@ _FOLD_TOL = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
+    """What `cross_validate` returns: the held-out loss at each penalty, and the best model.
+
+    Attributes
+    ----------
+    penalties : ndarray
+        The penalties that were tried.
+    scores, status : ndarray of shape (penalties, folds)
+        The held-out mean log loss, and the `Status` of each fit.
+    folds : tuple
+        The labels of the folds, sorted.
+    path : Path
+        The fits to all rows.
+    fit : Fit
+        The fit to all rows at `best_penalty`.
+    fold_sizes : ndarray
+        The total weight of the rows that each fold scores.
+    """
+
     penalties: np.ndarray
-    scores: np.ndarray  # (penalties, folds): the held-out mean log loss
-    status: np.ndarray  # (penalties, folds), of Status
-    folds: tuple[Any, ...]  # their labels, sorted
-    path: Path  # on all rows
-    fit: Fit  # on all rows, at `best_penalty`
-    fold_sizes: np.ndarray  # the total weight of the rows that each fold scores
+    scores: np.ndarray
+    status: np.ndarray
+    folds: tuple[Any, ...]
+    path: Path
+    fit: Fit
+    fold_sizes: np.ndarray
 
     @property
     def mean_scores(self) -> np.ndarray:
-        """Over the folds, each weighted by its size, as in glmnet."""
+        """Each penalty's mean score over the folds, which are weighted by size, as in glmnet."""
         return _mean(self.scores, self.fold_sizes)
 
     @property
     def standard_errors(self) -> np.ndarray:
-        """Of `mean_scores`, from the spread between folds."""
+        """The standard errors of `mean_scores`, from the spread between folds."""
         variance = _mean((self.scores - self.mean_scores[:, None]) ** 2, self.fold_sizes)
         return np.sqrt(variance / max(np.count_nonzero(self.fold_sizes) - 1, 1))
 
     @property
     def best_penalty(self) -> float:
-        """That with the lowest mean score; of equals, the largest."""
+        """The penalty with the lowest mean score; of equals, the largest."""
         return float(self.penalties[_best(self.penalties, self.mean_scores)])
 
     @property
     def one_se_penalty(self) -> float:
-        """The largest whose mean score is within one standard error of the best."""
+        """The largest penalty whose mean score is within one standard error of the best."""
         best, means = _best(self.penalties, self.mean_scores), self.mean_scores
         is_near = means <= means[best] + self.standard_errors[best]
         return float(self.penalties[is_near].max(initial=self.best_penalty))
@@ -77,7 +95,7 @@ class CrossValidation:
         return plot_scores(self.penalties, self.mean_scores, self.standard_errors, *choices)
 
     def to_dict(self) -> dict[str, Any]:
-        """In plain values, for JSON."""
+        """Return the penalties, the scores and both choices as plain values, for JSON."""
         arrays = ("penalties", "scores", "fold_sizes", "mean_scores", "standard_errors")
         return {
             "best_penalty": self.best_penalty,
@@ -100,13 +118,24 @@ class CrossValidation:
 def cross_validate(
     data: Any, target: Any, *, penalties: Any = 50, folds: Any = 5, **keywords: Any
 ) -> CrossValidation:
-    """Score each of `penalties` (a count or the values) on held-out rows, and refit at the best.
+    """Choose the penalty by the log loss on held-out folds [1]_, and refit all rows with it.
 
-    `folds` is a count, for stratified folds drawn with `seed`, or one label for each row, as an
-    array or a column name. Scaling is learnt in each training fold. It takes the keywords of `fit`.
+    The scaling of the columns is learnt in each training fold.
 
-    >>> cv = jl.cross_validate(X, y, l1_ratio=1.0)
-    >>> cv.best_penalty, cv.one_se_penalty, cv.fit.predict(X)
+    Returns
+    -------
+    CrossValidation
+        The scores, the `best_penalty`, and the `fit` there.
+
+    References
+    ----------
+    .. [1] Hastie, Tibshirani and Friedman (2009), The Elements of Statistical Learning, 7.10.
+
+    Examples
+    --------
+    >>> cv = jl.cross_validate(X, y, penalties=[1, 0.1, 0.001, 0], folds=3)
+    >>> cv.best_penalty, cv.fit.predict(X[:3])
+    (0.001, array([1, 1, 0]))
     """
     reading, model, solving = options_for_many("cross_validate", keywords)
     penalties = checked_penalties(penalties)

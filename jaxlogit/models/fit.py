@@ -24,64 +24,33 @@ from jaxlogit.options import GROUPS, DataOptions, split_keywords, takes
 
 @takes(*GROUPS)
 def fit(data: Any, target: Any, **keywords: Any) -> Fit:
-    """Fit a logistic regression: by maximum likelihood, unless given a `penalty`.
+    """Fit a logistic regression, or another likelihood of a linear score.
 
-    Parameters
+    It maximises the likelihood, less any `penalty`, in float64. The default solver takes Newton or
+    quasi-Newton steps [1]_. Collinear terms and separation [2]_ are found and reported.
+
+    Returns
+    -------
+    Fit
+        The model, with its estimates and status, and methods for prediction and inference.
+
+    Warns
+    -----
+    FitWarning
+        If the classes are separated, or the solver does not converge.
+
+    References
     ----------
-    data
-        An array, a sparse matrix, a table, or the path or glob of CSV, Parquet, Excel or Stata
-        files.
-    target
-        The labels, a column name or a formula. Fractions from 0 to 1 are shares of `trials`, or
-        without them soft labels.
-    counts, weights
-        How many identical rows each row stands for; and sampling weights, which make the errors
-        robust. Like `trials` and `offset`, each is an array or a column name.
-    trials
-        The attempts, of which the target is the number or the share of successes. It may be one
-        number.
-    offset
-        Added to the score of a two-class or ordinal model.
-    groups
-        Each row's matched set or choice, as an array or a column name, for a likelihood of groups.
-    class_weight
-        "balanced", or a mapping from label to weight. It weights the fit, and no evaluation.
-    intercept
-        Whether to fit one.
-    positive, reference
-        The class to model, of two, and the baseline class, of more. Each is by default the last.
-    missing, na_values
-        "error" or "drop", for incomplete rows; and further values that count as missing.
-    encoding, decimal, thousands, skip, header, sheet
-        How a CSV file or a workbook is written. `skip` is a number of lines, or a list of them.
-    memory_limit, distributed
-        The size, such as "2GB", past which files stream; and whether each process of a job holds
-        a share of the rows.
-    likelihood
-        "ordinal", "conditional", "probit", "cloglog", a JAX function `row(score, label)` or a
-        `Likelihood`. By default, logistic for any number of unordered classes.
-    penalty, l1_ratio
-        The elastic net's strength against the mean loss, and its mix: 0 is ridge, and 1 the lasso.
-    penalty_factor
-        A multiplier of the penalty for each term, or a mapping from column or term to one.
-    standardize
-        Whether the penalty acts on each coefficient times its column's standard deviation.
-    firth
-        Whether to use Firth's bias reduction, which is finite under separation.
-    prior
-        A JAX function from the coefficients to their log density. The fit is the posterior mode.
-    solver, learning_rate, batch_size, seed
-        "auto", "newton", "lbfgs", "gradient" or an Optax transform; and for the last two, the
-        step size, the rows in a minibatch and the seed that draws them.
-    init, tol, max_steps, stop_early
-        Where to start, the tolerance, the most steps, and whether to stop on convergence.
-    trace
-        Whether to record each step in `Fit.trace`.
+    .. [1] Nocedal and Wright (2006), Numerical Optimization.
+    .. [2] Albert and Anderson (1984), On the existence of maximum likelihood estimates in logistic
+       regression models.
 
     Examples
     --------
-    >>> fit = jl.fit("births.csv", "low ~ age + lwt + C(race)")
-    >>> print(fit.summary())
+    >>> jl.fit(data, "y ~ dose + age").terms
+    ('dose', 'age')
+    >>> jl.fit(X, y, penalty=0.1, l1_ratio=1).coef.round(2)
+    array([ 0.85, -0.05])
     """
     return fit_with(data, target, keywords)
 

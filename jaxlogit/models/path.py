@@ -25,17 +25,37 @@ NOT_FOR_PATHS = ("penalty", "firth", "trace", "distributed")
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    """Each array has one entry for each penalty, in the order that they were given."""
+    """What `path` returns. Each array has an entry for each of m penalties, in the order given.
+
+    Attributes
+    ----------
+    penalties : ndarray of shape (m,)
+        The penalties.
+    coef : ndarray of shape (m, d) or (m, K, d)
+        The coefficients, in the data's units.
+    intercept : ndarray of shape (m,) or (m, K)
+        The intercepts.
+    status, steps : ndarray of shape (m,)
+        Each fit's `Status`, and how many steps it took.
+    terms : tuple of str
+        The names of the d terms.
+    classes : ndarray
+        The labels of the K classes.
+    deviations : ndarray of shape (d,)
+        Each term's weighted standard deviation.
+    params : dict of ndarray
+        The likelihood's own parameters, each with the penalties on its first axis.
+    """
 
     penalties: np.ndarray
-    coef: np.ndarray  # (m, d), or (m, K, d), in the data's units
-    intercept: np.ndarray  # (m,), or (m, K)
-    status: np.ndarray  # of Status
+    coef: np.ndarray
+    intercept: np.ndarray
+    status: np.ndarray
     steps: np.ndarray
     terms: tuple[str, ...]
     classes: np.ndarray
-    deviations: np.ndarray  # (d,): each column's weighted standard deviation
-    params: dict[str, np.ndarray]  # the likelihood's own, each with the penalties first
+    deviations: np.ndarray
+    params: dict[str, np.ndarray]
 
     @classmethod
     def of(cls, problem: Problem, penalties: np.ndarray, found: PathFits) -> "Path":
@@ -54,7 +74,17 @@ class Path:
         return (self.coef if self.coef.ndim == 2 else self.coef.any(axis=1)).astype(bool).sum(1)
 
     def plot(self, mark: float | None = None) -> "Figure":
-        """The coefficients, times their columns' deviations, with a line at the penalty `mark`."""
+        """Draw the standardised coefficients against the penalty.
+
+        Parameters
+        ----------
+        mark : float
+            A penalty at which to draw a line.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from jaxlogit.plots.path import plot_path
 
         standardised = self.coef * self.deviations
@@ -71,12 +101,24 @@ class Path:
 
 @takes(*GROUPS, without=NOT_FOR_PATHS)
 def path(data: Any, target: Any, *, penalties: Any = 50, **keywords: Any) -> Path:
-    """Fit at each of `penalties`: the values, or a count to spread over the useful range.
+    """Fit one model at each of many penalties, each fit starting from those before it [1]_.
 
-    It takes the keywords of `fit`: the default is a ridge, and `l1_ratio=1` the lasso.
+    The penalty is a ridge by default, and with `l1_ratio=1` the lasso.
 
-    >>> path = jl.path(X, y, penalties=50, l1_ratio=1.0)
-    >>> path.penalties, path.coef, path.plot()
+    Returns
+    -------
+    Path
+        The coefficients and the status at each penalty.
+
+    References
+    ----------
+    .. [1] Friedman, Hastie and Tibshirani (2010), Regularization paths for generalized linear
+       models via coordinate descent.
+
+    Examples
+    --------
+    >>> jl.path(X, y, penalties=[0.5, 0.15, 0.01], l1_ratio=1).n_nonzero
+    array([0, 1, 2])
     """
     reading, model, solving = options_for_many("path", keywords)
     penalties = checked_penalties(penalties)

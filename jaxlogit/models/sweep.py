@@ -30,13 +30,27 @@ MOST_MEMBERS = 100_000
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """Each array has one entry for each row of `table`, in its order."""
+    """What `sweep` returns. Each array has an entry for each row of `table`, in its order.
 
-    table: "pd.DataFrame"  # the settings, seed, status, steps and objective
+    Attributes
+    ----------
+    table : DataFrame
+        Each fit's settings, seed, status, steps and objective.
+    coef, intercept : ndarray
+        The estimates, in the data's units.
+    params : dict of ndarray
+        The likelihood's own parameters.
+    trace : Trace or None
+        Arrays of shape (fits, most steps + 1), which are NaN past a fit's last step.
+    compile_seconds, run_seconds : float
+        The time spent compiling, and on the rest.
+    """
+
+    table: "pd.DataFrame"
     coef: np.ndarray
     intercept: np.ndarray
-    params: dict[str, np.ndarray]  # the likelihood's own
-    trace: Trace | None  # arrays of (members, most steps + 1), NaN past a member's last step
+    params: dict[str, np.ndarray]
+    trace: Trace | None
     compile_seconds: float
     run_seconds: float
 
@@ -58,14 +72,30 @@ def sweep(
     seeds: Any = 1,
     **keywords: Any,
 ) -> Sweep:
-    """Fit every combination of the grid's values, times `seeds` (a count or the seeds).
+    """Fit one model under every combination of some settings, and with several seeds.
 
-    It takes the keywords of `fit`, with `trace` on by default. `solver` may be an Optax factory,
-    and the grid may vary any of its arguments, any of the likelihood's `hyper`, or penalty,
-    l1_ratio, batch_size, max_steps or tol. Each member equals its single fit.
+    Each result equals that of `fit` with the same settings.
 
-    >>> runs = jl.sweep(X, y, solver=optax.adam, grid={"learning_rate": [0.01, 0.1]})
-    >>> runs.table
+    Parameters
+    ----------
+    grid : mapping from setting to list
+        The values to try: of `penalty`, `l1_ratio`, `learning_rate`, `batch_size`, `max_steps`,
+        `tol`, any of the likelihood's `hyper`, or any argument of an Optax factory.
+    seeds : int or list of int
+        The seeds of the minibatches, or how many to take from `seed` upwards.
+
+    Returns
+    -------
+    Sweep
+        A table of the fits, with their estimates and traces.
+
+    Examples
+    --------
+    >>> runs = jl.sweep(X, y, solver="gradient", grid={"learning_rate": [1, 4]})
+    >>> runs.table[["learning_rate", "status"]]
+       learning_rate     status
+    0              1  converged
+    1              4  converged
     """
     import pandas as pd
 

@@ -22,14 +22,20 @@ def load_run(folder: str | os.PathLike[str], *more: str | os.PathLike[str]) -> E
 
     Parameters
     ----------
-    folder, *more
+    folder, *more : path
         Run folders, finished or not. Several are merged, such as the shards of one experiment, or
         runs of it with other seeds or grid points. A run that two of them hold counts once.
 
+    Returns
+    -------
+    Experiment
+
     Examples
     --------
-    >>> experiment = jl.load_run("results/shard-0", "results/shard-1")
-    >>> experiment.complete, experiment.runs
+    >>> config = {"data": {"generator": "gaussian", "n": 200, "d": 2}, "seeds": 2}
+    >>> folder = jl.run(config).folder
+    >>> jl.load_run(folder).count
+    '2 runs'
     """
     parts = [read_folder(Path(each).expanduser().absolute()) for each in (folder, *more)]
     return _merged(parts) if more else parts[0]

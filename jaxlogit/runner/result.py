@@ -25,20 +25,52 @@ _PRINTED_ROWS = 40
 
 @dataclass(eq=False, repr=False)
 class Experiment:
-    """An experiment's results. `traces` and `coefficients` refer to `runs` by its column `run`."""
+    """What `run` and `load_run` return: an experiment's tables, and the verdict on its claims.
+
+    Attributes
+    ----------
+    config : Config
+        The settings, with their defaults.
+    folder : Path
+        Where the results and the report are.
+    planned_runs : int
+        How many runs the config asks for.
+    roles : dict of list
+        The keys of the grid that choose the "data", and those that choose the "model".
+    provenance : dict
+        What ran the experiment, such as the versions of the packages.
+    code : dict of bytes
+        Your own code that it used, by its path in the folder.
+    complete : bool
+        Whether every planned run is there.
+    runs : DataFrame
+        A row for each run, with its settings, status and metrics.
+    traces, coefficients : DataFrame
+        The steps and the estimates of the runs. Their column `run` refers to `runs`.
+    timing : DataFrame
+        The seconds that each task took.
+    claims : list of Claim
+        Each of the config's `[[expect]]`, with its verdict `ok`. It is empty until `complete`.
+    verification : dict of Report
+        The checks of the closed forms, if the config asks for them.
+    analyses : list of Analysis
+        The summaries, tests and other analyses that the config asks for.
+    notes : list of str
+        What else a reader of the report must know.
+    """
 
     config: Config
     folder: Path
     planned_runs: int
-    roles: dict[str, list[str]]  # the keys of the grid that choose the "data", and the "model"
+    roles: dict[str, list[str]]
     provenance: dict[str, Any]
-    code: dict[str, bytes] = field(default_factory=dict)  # by its path in the folder
+    code: dict[str, bytes] = field(default_factory=dict)
     complete: bool = False
     runs: pd.DataFrame = field(default_factory=pd.DataFrame)
     traces: pd.DataFrame = field(default_factory=pd.DataFrame)
     coefficients: pd.DataFrame = field(default_factory=pd.DataFrame)
-    timing: pd.DataFrame = field(default_factory=pd.DataFrame)  # seconds, for each task
-    claims: list[Claim] = field(default_factory=list)  # judged only when complete
+    timing: pd.DataFrame = field(default_factory=pd.DataFrame)
+    claims: list[Claim] = field(default_factory=list)
     verification: dict[str, Report] = field(default_factory=dict)
     analyses: list[Analysis] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -51,6 +83,7 @@ class Experiment:
 
     @property
     def count(self) -> str:
+        """The number of runs, in words."""
         if not self.complete:
             return f"{len(self.runs):,} of {self.planned_runs:,} runs"
         return "1 run" if len(self.runs) == 1 else f"{len(self.runs):,} runs"
@@ -106,6 +139,7 @@ class Experiment:
         self.claims = [judge(each, self.runs) for each in self.config.expect if self.complete]
 
     def to_json(self) -> dict[str, Any]:
+        """Return the content of results.json."""
         return {
             "format": FORMAT,
             "title": self.config.title,

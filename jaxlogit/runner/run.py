@@ -14,6 +14,7 @@ from pathlib import Path
 
 import jax
 
+from jaxlogit.docstrings import documented
 from jaxlogit.engine import progress
 from jaxlogit.engine.host import host_settings
 from jaxlogit.errors import FitWarning, warn
@@ -36,6 +37,7 @@ from jaxlogit.runner.schema import Config
 _PACKAGES = ("jaxlogit", "jax", "jaxlib", "optax", "numpy", "pandas", "scikit-learn")
 
 
+@documented
 def run(
     config: ConfigSource,
     *,
@@ -47,29 +49,29 @@ def run(
 ) -> Experiment:
     """Run an experiment, check its claims, and write its results and report into a folder.
 
-    A false claim raises nothing: see `ok`.
-
     Parameters
     ----------
-    config
-        A TOML file's path, the name of a config that ships with jaxlogit, or a dict. A dict may
-        hold a researcher's own functions, likelihoods and Optax transforms themselves.
-    overrides
+    config : path, str or dict
+        A TOML file, the name of a config that ships with jaxlogit, or a dict. A dict may hold
+        your own functions, likelihoods and Optax transforms themselves.
+    overrides : list of str
         Settings such as "model.penalty=0.01".
-    out
+    out : path
         The folder. By default, a new one under runs/.
-    resume
-        Whether to run only what `out` lacks: after an interruption, or for more seeds, grid
-        points, models or solvers. Any other change is refused.
-    shard
-        "I/N" or (I, N), to run one of N parts, counted from 0. `load_run` merges their folders.
-    executor
-        A `concurrent.futures.Executor` to do the runs. A pool of processes must use spawn.
+    executor : concurrent.futures.Executor
+        What does the runs, if not this process. A pool of processes must use spawn.
+
+    Returns
+    -------
+    Experiment
+        The tables and the claims. A false claim raises nothing: see its `ok`.
 
     Examples
     --------
-    >>> experiment = jl.run("quickstart")
-    >>> experiment.ok, experiment.runs, experiment.folder
+    >>> config = {"data": {"generator": "gaussian", "n": 200, "d": 2}, "seeds": 2}
+    >>> experiment = jl.run(config, out="results")
+    >>> experiment.ok, len(experiment.runs)
+    (True, 2)
     """
     part = _parse_shard(shard)
     if resume and out is None:

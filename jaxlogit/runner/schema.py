@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
+from jaxlogit.docstrings import SHARED, meaning
 from jaxlogit.errors import suggest
 from jaxlogit.models.decisions import check_goal
 from jaxlogit.models.path import checked_penalties
 from jaxlogit.models.sweep import MOST_MEMBERS
-from jaxlogit.options import DataOptions, ModelOptions, SolverOptions
+from jaxlogit.options import KEYWORDS, DataOptions, ModelOptions, SolverOptions
 
 Scalar = bool | int | float | str
 Where = dict[str, Scalar | list[Scalar]]
@@ -441,4 +442,13 @@ def checked(section: Any, given: Any, place: str | None = "") -> Any:
         problem = f"Input should be a table, not {error['input']!r:.60}."
     if place is None and not path:  # the caller's section names the place
         raise ValueError(problem)
-    raise ValueError(f"{'.'.join(path) or 'The config'}: {problem}")
+    place = ".".join(path) or "The config"
+    raise ValueError(f"{place}: {problem}{_explanation(place)}")
+
+
+def _explanation(place: str) -> str:
+    """Return a line on what the key at fault means, if it is one of Python's keywords."""
+    table, key = place.partition(".")[0], place.rpartition(".")[2]
+    is_option = table in ("data", "model", "models", "solvers", "grid") and key in KEYWORDS
+    is_shared = is_option or (table in ANALYSES and key in SHARED)
+    return f"\n{key}: {meaning(key)}" if is_shared and place != "data.seed" else ""

@@ -25,7 +25,16 @@ _GRADIENT_SLACK = 100  # times tol, for the gradient in the columns' typical uni
 
 
 class Code(IntEnum):
-    """The integer status of a solution."""
+    """How `solve` ended, as an integer that compiled code can hold.
+
+    CONVERGED, MAX_STEPS, STALLED and DIVERGED mean what they do in `Status`. RUNNING is seen only
+    inside the loop.
+
+    Examples
+    --------
+    >>> jl.Code(0).name
+    'CONVERGED'
+    """
 
     RUNNING = -1
     CONVERGED = 0
@@ -43,7 +52,15 @@ class Stopping(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """Entry i describes the point after i steps. Entries past the last step are NaN."""
+    """The course of a fit. Entry i is after i steps, and those past the last step are NaN.
+
+    Attributes
+    ----------
+    objective, gradient_norm : array
+        The objective's value, and the norm of its gradient.
+    passes : array
+        The passes over the data so far.
+    """
 
     objective: Array
     gradient_norm: Array

@@ -18,6 +18,7 @@ from jaxlogit.core.prior import TracedPrior
 from jaxlogit.core.row_model import RowModel
 from jaxlogit.core.rows import Rows
 from jaxlogit.core.tracing import jit
+from jaxlogit.docstrings import documented
 from jaxlogit.errors import DataError
 from jaxlogit.options import ModelOptions, SolverOptions, check_choice, check_number, takes
 from jaxlogit.products import solver_settings
@@ -28,17 +29,36 @@ from jaxlogit.solvers.method import Method, starting_point
 
 
 class Solution(NamedTuple):
-    """A pytree. `status` is an integer `jaxlogit.Code`, and 0 means converged."""
+    """What `solve` returns: a pytree of JAX arrays.
 
-    coef: jax.Array  # (d,), or (K, d)
-    intercept: jax.Array  # (), or (K,)
+    Attributes
+    ----------
+    coef : Array of shape (d,) or (K, d)
+        The coefficients.
+    intercept : Array of shape () or (K,)
+        The intercept, which is 0 if none was fitted.
+    status : Array
+        An integer `Code`. 0 means converged.
+    steps : Array
+        How many steps were taken.
+    objective : Array
+        The objective's value at the solution.
+    trace : Trace or None
+        The record of each step, if it was asked for.
+    params : dict of Array
+        The likelihood's own parameters.
+    """
+
+    coef: jax.Array
+    intercept: jax.Array
     status: jax.Array
     steps: jax.Array
     objective: jax.Array
     trace: Trace | None
-    params: dict[str, jax.Array]  # the likelihood's own
+    params: dict[str, jax.Array]
 
 
+@documented
 def objective(
     X: ArrayLike,
     y: ArrayLike,
@@ -53,12 +73,40 @@ def objective(
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> jax.tree_util.Partial:
-    """Return what `solve` minimises, as `f(coef, intercept=0, params=None)` or `f((coef, ...))`.
+    """Return the function that `solve` minimises, for an optimiser or a sampler of your own.
 
-    `params` defaults to the likelihood's starting values.
+    It is minus the weighted mean log-likelihood, plus the elastic net [1]_
+    penalty * (l1_ratio * sum(abs(coef)) + (1 - l1_ratio) / 2 * sum(coef ** 2)), less any prior's
+    log density over the total weight.
 
-    >>> f = objective(X, y, penalty=0.01)
-    >>> value, (coef_gradient, intercept_gradient) = jax.value_and_grad(f)((coef, 0.0))
+    Parameters
+    ----------
+    y : array of shape (n,)
+        The labels, as the likelihood takes them: by default 0 or 1.
+    likelihood : str, function or Likelihood
+        As in `fit`, but the labels do not choose it: by default it is "zero_one".
+    penalty_factor : array of shape (d,)
+        A multiplier of the penalty for each column.
+    weights : array of shape (n,)
+        The weight of each row in the mean.
+    offset : array of shape (n,), or (n, K) for a score for each class
+        Added to the scores.
+
+    Returns
+    -------
+    function
+        `f(coef, intercept=0, params=None)`, or `f((coef, intercept))`. It is a pytree, and pure
+        JAX. `params` defaults to the likelihood's starting values.
+
+    References
+    ----------
+    .. [1] Zou and Hastie (2005), Regularization and variable selection via the elastic net.
+
+    Examples
+    --------
+    >>> f = jl.objective(X, y, penalty=0.01)
+    >>> print(f"{f(np.zeros(2)):.4f}")  # log 2
+    0.6931
     """
     ModelOptions(likelihood, penalty, l1_ratio, prior=prior)  # type: ignore[arg-type]
     likelihood = Likelihood.of(likelihood)
@@ -104,19 +152,28 @@ def objective(
 
 @takes(objective, SolverOptions)
 def solve(X: ArrayLike, y: ArrayLike, **keywords: Any) -> Solution:
-    """Minimise -(weighted mean log-likelihood) + penalty, on the arrays as given.
+    """Minimise `objective` on arrays, as a pure function for `jit`, `vmap` and `grad`.
 
     It computes in the dtype of X, standardises nothing and diagnoses nothing: `fit` does those.
-    The keywords of `objective` are likelihood, n_classes, prior, penalty, l1_ratio,
-    penalty_factor, intercept, weights and offset. Those of the solver are solver, learning_rate,
-    init, tol, max_steps, batch_size, seed, trace and stop_early.
 
     `coef`, `intercept`, `params` and `objective` are differentiable in X, the weights, the offset,
     the penalty's arguments, `hyper`, and any value that the likelihood or the prior captures.
-    Derivatives are those of the optimum, and NaN unless the fit converged.
+    Derivatives are those of the optimum [1]_, and NaN unless the fit converged.
 
-    >>> solution = solve(X, y, solver="gradient", learning_rate=0.1, max_steps=100, trace=True)
-    >>> solution.coef, solution.trace.objective
+    Returns
+    -------
+    Solution
+        The estimates and a status code. It raises nothing if the solver fails.
+
+    References
+    ----------
+    .. [1] Blondel and others (2022), Efficient and modular implicit differentiation.
+
+    Examples
+    --------
+    >>> solution = jl.solve(X, y, penalty=0.01)
+    >>> jl.Code(int(solution.status)).name, np.asarray(solution.coef).round(2)
+    ('CONVERGED', array([ 1.64, -0.66], dtype=float32))
     """
     posing, solving = objective.__kwdefaults__ or {}, SolverOptions.__dataclass_fields__
     for name in keywords:

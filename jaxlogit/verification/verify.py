@@ -25,13 +25,27 @@ from jaxlogit.verification.targets import Target, make_target
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The verdict on a derivation. It is true when nothing was found."""
+    """What `verify` returns. It is true when nothing was found, and prints as a verdict.
+
+    Attributes
+    ----------
+    function : str
+        The name of what was checked against.
+    findings : tuple of str
+        What is wrong.
+    passed : tuple of str
+        What was checked and is right.
+    notes : tuple of str
+        Limits of the check, which fail nothing.
+    overflows : tuple of str
+        Those of the findings in which the algebra is right.
+    """
 
     function: str
-    findings: tuple[str, ...]  # what is wrong, in words
-    passed: tuple[str, ...]  # what was checked and is right
-    notes: tuple[str, ...]  # limits of the check, which fail nothing
-    overflows: tuple[str, ...] = ()  # the findings in which the algebra is right
+    findings: tuple[str, ...]
+    passed: tuple[str, ...]
+    notes: tuple[str, ...]
+    overflows: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -73,26 +87,31 @@ def verify(
     gradient: Function | None = None,
     hessian: Function | None = None,
 ) -> Report:
-    """Check a hand-derived value, gradient or Hessian against autodiff, and name any slip.
+    """Check a hand-derived value, gradient or Hessian against autodiff, and name any mistake.
 
     Autodiff itself is checked against finite differences. Everything runs in float64: at the given
     point, zero, random points and large scores, and at other values of the other arguments.
 
     Parameters
     ----------
-    function
+    function : function, Likelihood or str
         A JAX function that returns one number. Or a `Likelihood`, or the name of a built-in one.
-    args
+    args : tuple
         The function's arguments. Derivatives are in the first: a number, an array or a pytree.
         For a `Likelihood`, (w, X, y), or (score, label) for one row; by default, seeded ones.
-    value, gradient, hessian
+    value, gradient, hessian : function
         Functions of the same arguments, in NumPy or JAX, with the shapes of `jax.grad` and
         `jax.hessian`. For a `Likelihood` they also get the `params` and `hyper` that they name,
         and their derivatives are in w and then in the `params`.
 
+    Returns
+    -------
+    Report
+        What is wrong and what is right, in words. It is true if nothing is wrong.
+
     Examples
     --------
-    >>> print(verify(lambda w: (w**2).sum(), (np.ones(3),), gradient=lambda w: w).findings[0])
+    >>> print(jl.verify(lambda w: (w**2).sum(), (np.ones(3),), gradient=lambda w: w).findings[0])
     Your gradient is 0.5 times the true one.
     """
     with float64():

@@ -1,12 +1,13 @@
 """Products with the Hessian of some columns, for a logistic model's Hessian that is never formed.
 
-The Hessian only steers a fit. So the products use a copy of those columns, in float32 if they are
-dense, with the curvatures of a point nearby, and cost a small part of a pass.
+The Hessian only steers a fit. So the products use a float32 copy of those columns, with the
+curvatures of a point nearby, and cost a small part of a pass.
 """
 
 import math
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
 from jaxlogit.core.objective import Objective, Point
@@ -101,7 +102,11 @@ class _Part:
 
             ones = sparse.csr_array(np.ones((X.shape[0], 1)))
             X = X - ones @ sparse.csr_array(centre[None]) if centre.any() else X
-            self.design = sparse.hstack([ones, X], format="csr", dtype=np.float64)
+            design = sparse.hstack([ones, X], format="csr").astype(np.float32)
+            # Rows of equal length side by side let the processor predict where each one ends.
+            order = np.argsort(np.diff(design.indptr), kind="stable")
+            self.design = design[order]
+            self.values = jax.tree.map(lambda each: each[..., order], self.values)
         self.transposed = self.design.T
 
     def move_to(self, model: RowModel, coef: np.ndarray) -> np.ndarray:
@@ -134,9 +139,8 @@ class _Part:
         return self._sums(scores, self.transposed)
 
     def _scores(self, coef: np.ndarray) -> np.ndarray:
-        if self.is_dense:
-            return coef.astype(np.float32) @ self.transposed
-        return (self.design @ coef.T).T
+        coef = coef.astype(np.float32)
+        return coef @ self.transposed if self.is_dense else (self.design @ coef.T).T
 
     def _sums(self, values: np.ndarray, transposed: np.ndarray) -> np.ndarray:
         return values @ transposed.T if self.is_dense else (transposed @ values.T).T

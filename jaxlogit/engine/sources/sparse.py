@@ -69,11 +69,12 @@ class SparseSource(Source):
         return Typical(median, deviation)
 
     def _spans(self, width: int) -> list[tuple[int, int]]:
-        """Return the same blocks for any width, since they are kept."""
+        """Return all rows, or else the same blocks for any width, since they are kept."""
         n = self.n_rows
         if self.frame.basis is not None:
             return super()._spans(width)
-        count = workers() * math.ceil(n / tuning.CHUNK_CELLS / workers()) if n > 1024 else 1
+        is_small = n <= 1024 or n * (self.costs[0] + 16) * width < tuning.THREAD_CELLS
+        count = 1 if is_small else workers() * math.ceil(n / tuning.CHUNK_CELLS / workers())
         size = math.ceil(n / count)
         return [(start, min(start + size, n)) for start in range(0, n, size)]
 

@@ -3,6 +3,7 @@
 import html
 import re
 import string
+import unicodedata
 from collections.abc import Callable, Sequence
 
 from tabulate import tabulate
@@ -11,9 +12,18 @@ from jaxlogit.text import printable
 
 Columns = Sequence[Sequence[object]]  # each with its title first
 
+# pdflatex has Greek letters only in mathematics, and none of those that look like Latin ones.
+_SMALL = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
+_CAPITAL = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_GREEK = {
+    unicodedata.lookup(f"GREEK {case} LETTER {name.upper().replace('LAMBDA', 'LAMDA')}"): name
+    for case, names in (("SMALL", f"{_SMALL} upsilon phi chi psi omega"), ("CAPITAL", _CAPITAL))
+    for name in names.split()
+}
 _LATEX = str.maketrans(
     {sign: rf"\{sign}" for sign in "&%$#_{}"}
     | {sign: f"{{{sign}}}" for sign in "[]*`"}  # after a line break, or in a ligature, they act
+    | {sign: rf"$\{name}$" for sign, name in (_GREEK | {"≤": "leq", "≥": "geq"}).items()}
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",

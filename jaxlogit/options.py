@@ -168,7 +168,8 @@ class SolverOptions:
         if isinstance(self.solver, str) and self.solver not in SOLVERS:
             raise ValueError(
                 f"Unknown solver {self.solver!r}. {suggest(self.solver, SOLVERS)} "
-                "In Python it may also be an Optax transform, such as optax.adam(0.01)."
+                "In Python it may also be an Optax transform, such as optax.adam(0.01), "
+                'and a config takes optax = "adam".'
             )
         if callable(self.learning_rate):
             raise ValueError("Give a schedule to its transform, as in solver=optax.adam(schedule).")

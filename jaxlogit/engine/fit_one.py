@@ -88,7 +88,7 @@ def _solve(
         whole = objective.with_rows(own.whole())
         (run,) = unstacked(fit_many(whole, member, method, stopping, _note_share))
     elif method.batch_size is not None:
-        raise ValueError("batch_size needs dense rows in the memory of one process.")
+        raise ValueError("batch_size needs dense rows in the memory of one process, and no groups.")
     else:
         solver = method.build(objective, lambda: moments, theta)
         passes = with_compiled_pass(objective) if chosen.compiles_pass else objective

@@ -17,6 +17,7 @@ from jaxlogit.runner.traces import kept_trace, whole_trace
 from jaxlogit.text import printable
 
 HASH_DIGITS = 16
+_NO_OPTIMUM = "The default fit did not converge, so the optimum is unknown."
 
 Row = dict[str, Any]
 
@@ -46,18 +47,12 @@ class RunBatch:
             row = _row(run.planned, run.fit.status.value, run.optimum.sample, found, instruments)
             batch.rows.append(row | own)
             if np.isnan(run.optimum.objective):
-                batch.notes.append(
-                    note(
-                        run.planned, "The default fit did not converge, so the optimum is unknown."
-                    )
-                )
+                batch.notes.append(note(run.planned, _NO_OPTIMUM))
         coefficients = dict(enumerate(map(measures.coefficient_columns, runs)))
         for name, parts in (("traces", traces), ("coefficients", coefficients)):
             if parts:
                 batch.tables[name] = _long_table(parts)
-        batch.classes = (
-            list(batch.tables["coefficients"]["class"].dropna().unique()) if runs else []
-        )
+        batch.classes = list(batch.tables["coefficients"]["class"].dropna().unique())
         return batch
 
     def add_failure(

@@ -27,7 +27,7 @@ class DataCase:
     @classmethod
     def of(cls, config: Config, settings: Settings, code: OwnCode, is_ordered: bool) -> "DataCase":
         reference = settings.get("generator", config.data.generator)
-        generator = code.get(str(reference), "data.generator") if is_reference(reference) else None
+        generator = code.function(reference, "data.generator") if is_reference(reference) else None
         named = setting_names(generator) if generator else []
         own = {k: v for k, v in settings.items() if k in named or k not in Data.model_fields}
         changes = {key: settings[key] for key in settings if key not in own}
@@ -68,8 +68,6 @@ class ModelCase:
         }:
             likelihood = keywords["likelihood"]
             keywords["likelihood"] = replace(likelihood, hyper={**likelihood.hyper, **hyper})
-        if section.firth and config.solvers:
-            raise ValueError(f"{place}: Firth's fit has a solver of its own. Leave out [solvers].")
         try:
             options = ModelOptions(**keywords)
             if options.firth:
@@ -96,7 +94,7 @@ def data_keys(config: Config, settings: Settings, code: OwnCode, untaken: list[s
     keys = [key for key in Data.model_fields if key != "settings"]
     if not is_reference(reference):
         return [*keys, *Gaussian.model_fields]
-    generator = code.get(str(reference), "data.generator")
+    generator = code.function(reference, "data.generator")
     return [*keys, *setting_names(generator), *(untaken if takes_any_setting(generator) else [])]
 
 

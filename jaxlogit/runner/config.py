@@ -92,7 +92,7 @@ def _data(given: dict[str, Any], grid: dict[str, list[Scalar]], code: OwnCode) -
     data = {key: grid[key][0] for key in (*_SOURCES, "target") if key in grid} | given
     if not is_reference(data.get("generator")) or "settings" in data:
         return data
-    own = parameters(code.get(str(data["generator"]), "data.generator"))
+    own = parameters(code.function(data["generator"], "data.generator"))
     # A key of [data] that the generator names, such as `intercept`, is the generator's.
     keys = [key for key in data if key in own and key != "generator"]
     return {k: data[k] for k in data if k not in keys} | {"settings": {k: data[k] for k in keys}}

@@ -10,19 +10,20 @@ from jaxlogit.data.checks import dense
 from jaxlogit.data.dataset import Dataset
 from jaxlogit.engine.firth import check_firth
 from jaxlogit.engine.host import host_settings
+from jaxlogit.engine.problem import Problem
 from jaxlogit.errors import DataError, FitWarning
 from jaxlogit.models.stopwatch import Stopwatch
 from jaxlogit.options import SolverOptions
 from jaxlogit.runner.aggregate import describe, select
 from jaxlogit.runner.analyses import analyse
 from jaxlogit.runner.batch import HASH_DIGITS, case_settings, note
-from jaxlogit.runner.cases import DataCase
 from jaxlogit.runner.execute import Worker, grouped
 from jaxlogit.runner.own_code import blaming
 from jaxlogit.runner.plan import PlannedRun, RunPlan
 from jaxlogit.runner.record import Record
 from jaxlogit.runner.result import Experiment
 from jaxlogit.runner.samples import Sample
+from jaxlogit.runner.truth import check_truth
 from jaxlogit.verification.builtin import verify_closed_forms
 from jaxlogit.verification.verify import Report
 
@@ -39,9 +40,11 @@ def check_data(
         done = select(experiment.runs, dict(data.settings)).query("data_hash != ''")
         if done.empty and data not in of_data:
             continue
-        sample = worker.sample(
-            data, _first_seed(data, of_data, experiment) if done.empty else int(done.seed.iloc[0])
-        )
+        if not data.section.is_simulation:
+            seed = experiment.config.seed_list[0]
+        else:
+            seed = of_data[data][0].seed if done.empty else int(done.seed.iloc[0])
+        sample = worker.sample(data, seed)
         digest = sample.sha256[:HASH_DIGITS] if isinstance(sample, Sample) else None
         if len(done) and digest != done.data_hash.iloc[0]:
             source = data.section.file or data.section.generator or data.section.name
@@ -51,8 +54,11 @@ def check_data(
             )
         if isinstance(sample, Sample):
             experiment.provenance["data"] = sample.sizes() | {"sha256": sample.sha256}
-            for own in grouped(of_data.get(data, []), lambda run: run.model).values():
-                _check_model(worker, own[0], sample)
+            of_model = grouped(of_data.get(data, []), lambda run: run.model).values()
+            problems = [_checked_problem(worker, own[0], sample) for own in of_model]
+            if sample.truth and len(posed := list(filter(None, problems))) == len(plan.models):
+                notes = [*experiment.notes, *check_truth(sample.truth, posed)]
+                experiment.notes = list(dict.fromkeys(notes))
             worker.problems.forget_samples()
 
 
@@ -110,13 +116,8 @@ def examine(worker: Worker, plan: RunPlan, record: Record) -> None:
     record.add_timing(watches)
 
 
-def _first_seed(
-    data: DataCase, of_data: dict[DataCase, list[PlannedRun]], experiment: Experiment
-) -> int:
-    return of_data[data][0].seed if data.section.is_simulation else experiment.config.seed_list[0]
-
-
-def _check_model(worker: Worker, run: PlannedRun, sample: Sample) -> None:
+def _checked_problem(worker: Worker, run: PlannedRun, sample: Sample) -> Problem | None:
+    """Refuse a model that cannot take these data. Return None if only this draw is at fault."""
     try:
         with blaming(worker.instruments.files, sample.seed):
             problem = worker.problems.of(sample, run.model.options)
@@ -128,3 +129,5 @@ def _check_model(worker: Worker, run: PlannedRun, sample: Sample) -> None:
             if settings := case_settings(run):
                 error.add_note(f"That is with {describe(settings)}.")
             raise
+        return None
+    return problem

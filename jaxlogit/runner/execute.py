@@ -6,8 +6,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import numpy as np
-
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.replicates import fit_replicates
@@ -17,12 +15,13 @@ from jaxlogit.models.members import MemberFit
 from jaxlogit.models.stopwatch import Stopwatch
 from jaxlogit.runner.batch import RunBatch
 from jaxlogit.runner.cases import DataCase, ModelCase
-from jaxlogit.runner.optima import Optimum, Problems, true_theta
+from jaxlogit.runner.optima import Optimum, Problems
 from jaxlogit.runner.own_code import OwnCodeError, blaming
 from jaxlogit.runner.plan import Instruments, PlannedRun
 from jaxlogit.runner.racing import Entry, FinishedRun, batches, check_start, race
 from jaxlogit.runner.samples import Sample
 from jaxlogit.runner.solvers import NamedSolver
+from jaxlogit.runner.truth import true_theta
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -52,10 +51,9 @@ class Worker:
         """Return the data for a seed, or why its draw failed. The last one is remembered."""
         if (data, seed) not in self._last:
             self._last.clear()
+            drawn_with = seed if data.section.seed is None else data.section.seed
             try:
-                with blaming(
-                    self.instruments.files, seed if data.section.seed is None else data.section.seed
-                ):
+                with blaming(self.instruments.files, drawn_with):
                     self._last[data, seed] = data.sample(seed)
             except (DataError, OwnCodeError) as error:
                 if not data.section.is_simulation:
@@ -87,9 +85,8 @@ class Worker:
                     yield from self._of_family([pair for each in some for pair in each])
             self.problems.forget_samples()
             pace = _BATCH_SECONDS / (time.perf_counter() - began)
-            size = (
-                max(int(min(size * pace, _MOST_CELLS // cells, _MOST_DRAWS)), 1) if pairs else size
-            )
+            if pairs:
+                size = max(int(min(size * pace, _MOST_CELLS // cells, _MOST_DRAWS)), 1)
 
     def _of_family(self, pairs: list[tuple[PlannedRun, Sample]]) -> Iterator[RunBatch]:
         """Yield the results of runs whose models differ only in their penalty."""
@@ -110,37 +107,37 @@ class Worker:
                     lost.add_failure(run, sample, error, self.instruments)
             if lost.rows:
                 yield lost
-            if solver is None and entries:
+            if solver is not None:
+                for batch in batches(solver, entries):
+                    yield self._measured(self._race(solver, batch))
+            elif entries:
                 yield self._measured([FinishedRun(run, each, each.fit) for run, each in entries])
-            for batch in batches(solver, entries) if solver else ():
-                assert solver is not None
-                yield self._measured(self._race(solver, batch))
 
     def _optima(
         self, wanted: list[tuple[ModelCase, Sample]]
     ) -> dict[tuple[ModelCase, Sample], Optimum | DataError]:
         found: dict[tuple[ModelCase, Sample], Optimum | DataError] = {}
-        posed: dict[tuple[ModelCase, Sample], tuple[Problem, np.ndarray]] = {}
+        posed: dict[tuple[ModelCase, Sample], Problem] = {}
         before = (watch := self._timing["optimum"]).run_seconds
         with watch.running():
             for model, sample in wanted:
                 try:
-                    problem = self.problems.of(sample, model.options)
-                    posed[model, sample] = problem, true_theta(sample, problem)
+                    posed[model, sample] = self.problems.of(sample, model.options)
                 except DataError as error:
                     found[model, sample] = error
-            fits = fit_replicates([problem for problem, _ in posed.values()])
+            fits = fit_replicates(list(posed.values()))
         seconds = (watch.run_seconds - before) / len(wanted)
         with self._timing["intervals"].running():
             intervals = iter(
                 default_intervals([each for each in fits if isinstance(each, Estimate)])
             )
-        for (key, (_, truth)), each in zip(posed.items(), fits, strict=True):
+        for ((model, sample), problem), each in zip(posed.items(), fits, strict=True):
             if isinstance(each, DataError):
-                found[key] = each
+                found[model, sample] = each
             else:
                 fit = MemberFit.of(each)._replace(seconds=seconds)
-                found[key] = Optimum(key[1], fit, next(intervals), truth)
+                truth = true_theta(sample.truth or {}, problem)
+                found[model, sample] = Optimum(sample, fit, next(intervals), truth)
         return found
 
     def _race(self, solver: NamedSolver, batch: list[Entry]) -> list[FinishedRun]:

@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from jaxlogit.errors import warn
 from jaxlogit.plots.experiment import Axis, Line, plot_panels
 from jaxlogit.runner.aggregate import describe, label, mean_and_error, run_keys, select, show
 from jaxlogit.runner.names import CLOCKS, is_trace
+from jaxlogit.runner.overview import own_columns
 from jaxlogit.runner.result import Experiment
 from jaxlogit.runner.schema import FigureSection, Mark
 
 _LEAST_GAP = 1e-16  # below this, a gap is rounding error
-_MOST_CASES, _MOST_PANELS, _MOST_DEFAULT_PANELS = 4, 36, 6
+_MOST_CASES, _MOST_PANELS, _MOST_DEFAULT_PANELS, _MOST_OWN_METRICS = 4, 36, 6, 4
 _LOGARITHMIC = ("gap", "gradient_norm", "distance", "passes", "passes_to_goal", "seconds_to_goal")
 _IDEALS = {"bias": 0.0, "coverage": 0.95, "calibration_slope": 1.0}
 _LABELS = {
@@ -36,7 +38,7 @@ def draw_figures(experiment: Experiment) -> Iterator[tuple[Figure, str]]:
     asked = experiment.config.figure
     drawn = {(each.x, each.y) for each in asked}
     usual = [each for each in _usual(experiment) if (each.x, each.y) not in drawn]
-    for wanted in [*asked, *usual] if len(experiment.runs) else []:
+    for number, wanted in enumerate([*asked, *usual] if len(experiment.runs) else [], 1):
         table = experiment.traces if is_trace(wanted, experiment.config) else experiment.runs
         if {wanted.x, wanted.y} <= set(table) and (panels := _panels(experiment, wanted)):
             names = _LABELS | (
@@ -53,6 +55,9 @@ def draw_figures(experiment: Experiment) -> Iterator[tuple[Figure, str]]:
                 is_trace=table is experiment.traces,
             )
             yield drawing, _caption(experiment, wanted, panels)
+        elif number <= len(asked) and experiment.complete:
+            among = f" with {describe(wanted.where)}" * bool(wanted.where)
+            warn(f"figure[{number}] is not drawn: no run{among} has a value of {wanted.y!r}.")
 
 
 def _usual(experiment: Experiment) -> Iterator[FigureSection]:
@@ -60,13 +65,13 @@ def _usual(experiment: Experiment) -> Iterator[FigureSection]:
     swept = [key for key, values in config.axes.items() if len(values) > 1 and key != "seed"]
     of_data = [key for key in swept if key in roles["data"]]
     if not config.solvers:
-        yield from (
-            _of_default_fits(experiment, swept, of_data) if swept and not config.figure else ()
-        )
+        if swept and not config.figure:
+            yield from _of_default_fits(experiment, swept, of_data)
         return
     keys = [key for key in swept if key in ("model", *roles["data"], *roles["model"])]
     clocks = [name for name in CLOCKS[1:] if name in experiment.traces]
-    for case in list(dict.fromkeys(run_keys(runs[keys].to_dict("records"), keys)))[:_MOST_CASES]:
+    traced = runs[runs.run.isin(experiment.traces.run)]
+    for case in list(dict.fromkeys(run_keys(traced[keys].to_dict("records"), keys)))[:_MOST_CASES]:
         where: dict[str, Any] = {k: x for k, x in zip(keys, case, strict=False) if x is not None}
         where["best"] = True
         for x in clocks:
@@ -90,7 +95,8 @@ def _of_default_fits(
     few = (key for key in of_data if key != x and len(config.axes[key]) <= _MOST_DEFAULT_PANELS)
     panels = next(few, None)
     lines = [key for key in swept if key not in (x, panels)]
-    names = [*config.metrics, "bias", "error", "coverage", "calibration_slope", "log_loss"]
+    names = own_columns(runs, config)[:_MOST_OWN_METRICS]
+    names += ["bias", "error", "coverage", "calibration_slope", "log_loss"]
     for y in [name for name in names if name in runs and runs[name].notna().any()] or ["objective"]:
         marks = [Mark(y=_IDEALS[y])] if y in _IDEALS else []
         yield FigureSection(x=x, y=y, by=lines, panels=panels, marks=marks)
@@ -100,12 +106,13 @@ def _line_keys(experiment: Experiment, wanted: FigureSection) -> list[str]:
     """Return what has a line for each value. Different estimators are never averaged."""
     config = experiment.config
     estimators = ["solver", "model", *experiment.roles["model"]] if wanted.by is None else ["model"]
+    fixed = [key for key, value in wanted.where.items() if not isinstance(value, list)]
     keys = [
         key
         for key in estimators
-        if len(config.axes[key]) > 1 or (key == "solver" and config.solvers)
+        if (config.solvers if key == "solver" else len(config.axes[key]) > 1 and key not in fixed)
+        and key not in (wanted.x, wanted.panels)
     ]
-    keys = [key for key in keys if key not in (wanted.x, wanted.panels)]
     return list(dict.fromkeys([*keys, *wanted.line_keys]))
 
 
@@ -115,6 +122,7 @@ def _panels(experiment: Experiment, wanted: FigureSection) -> dict[str, list[Lin
     # A line has one colour in every panel, and in every figure with the same lines.
     every = experiment.runs if set(keys) <= {"solver", "model"} else chosen
     places = list(dict.fromkeys(run_keys(every[keys].to_dict("records") or [{}], keys)))
+    along = _along_trace if is_trace(wanted, experiment.config) else _along_setting
     found: dict[str, list[Line]] = {}
     for value in axes[wanted.panels][:_MOST_PANELS] if wanted.panels else [None]:
         runs, title = chosen, ""
@@ -123,9 +131,7 @@ def _panels(experiment: Experiment, wanted: FigureSection) -> dict[str, list[Lin
             title = _named(wanted.panels, value, axes[wanted.panels])
         for _, own in runs.groupby(keys or (lambda _: 0), dropna=False, sort=False):
             (values,) = run_keys([own.iloc[0].to_dict()], keys)
-            if points := (_along_trace if is_trace(wanted, experiment.config) else _along_setting)(
-                experiment, wanted, own
-            ):
+            if points := along(experiment, wanted, own):
                 name = _line_name(experiment, wanted, dict(zip(keys, values, strict=True)), own)
                 found.setdefault(title, []).append(Line(name, places.index(values), *points))
     return found

@@ -1,19 +1,19 @@
 """Generators of data, `draw(rng, **settings) -> X, y, truth`: the built-in one, and any other."""
 
 import inspect
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from jaxlogit.errors import DataError, suggest
+from jaxlogit.errors import suggest
 from jaxlogit.inference.layout import INTERCEPT
-from jaxlogit.runner.own_code import parameters
+from jaxlogit.runner.own_code import check_call, parameters
 from jaxlogit.runner.schema import Gaussian
+from jaxlogit.runner.truth import Truth
 
 Generator: TypeAlias = Callable[..., tuple[Any, Any, Any]]
-Truth: TypeAlias = dict[Hashable, float]  # by term, or by (class, term)
 
 
 def gaussian(settings: Gaussian, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, Truth]:
@@ -48,12 +48,7 @@ def check_settings(generator: Generator, keys: Collection[str]) -> None:
         if key not in names:
             remedy = suggest(key, names) if names else "It has no settings."
             raise ValueError(f"data: The generator takes no {key!r}. {remedy}")
-    try:
-        inspect.signature(generator).bind(None, **dict.fromkeys(keys))
-    except TypeError as error:
-        raise ValueError(
-            f"data: The generator is called with rng and [data]'s keys: {error}."
-        ) from None
+    check_call(generator, "data.generator", "rng", **dict.fromkeys(keys))
 
 
 def drawn(generator: Generator, seed: int, target: str | None) -> tuple[Any, Any, Any]:
@@ -62,37 +57,12 @@ def drawn(generator: Generator, seed: int, target: str | None) -> tuple[Any, Any
     if not (isinstance(found, tuple | list) and len(found) == 3):
         raise ValueError("data.generator must return X, y and truth, which may be None.")
     X, y, truth = found
-    y = (
-        y.array
-        if isinstance(y, pd.Series)
-        else y
-        if y is None or isinstance(y, pd.Categorical)
-        else np.asarray(y)
-    )
+    if isinstance(y, pd.Series):
+        y = y.array
+    elif not (y is None or isinstance(y, pd.Categorical)):
+        y = np.asarray(y)
     is_table = isinstance(X, pd.DataFrame | Mapping)
     if target is None:  # a copy, since a generator may fill the same array again
         return pd.DataFrame(X, copy=True) if is_table else np.array(X), y, truth
     table = pd.DataFrame(X, copy=True) if is_table else pd.DataFrame(np.array(X)).add_prefix("x")
     return table if y is None else table.assign(y=y), target, truth
-
-
-def true_values(given: Any, terms: Sequence[str]) -> Truth | None:
-    """Return a generator's truth as a mapping. It may have given a slope for each term."""
-    if given is None:
-        return None
-    if hasattr(given, "items"):
-        return {key: float(value) for key, value in given.items()}
-    if np.shape(given) != (len(terms),):
-        raise DataError(f"truth must map terms to numbers, or hold {len(terms)} slopes.")
-    return dict(zip(terms, map(float, given), strict=True))
-
-
-def rescaled(truth: Truth, terms: Sequence[str], centre: np.ndarray, spread: np.ndarray) -> Truth:
-    """Return the truth for the columns (x - centre) / spread."""
-    found, spreads = {}, dict(zip(terms, spread, strict=True))
-    for key, value in truth.items():
-        *label, term = key if isinstance(key, tuple) else [key]
-        if term == INTERCEPT:
-            value += centre @ [truth.get((*label, t) if label else t, np.nan) for t in terms]
-        found[key] = float(value * spreads.get(str(term), 1))
-    return found

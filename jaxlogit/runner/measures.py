@@ -16,11 +16,11 @@ from jaxlogit.inference.intervals import INTERVAL_COLUMNS
 from jaxlogit.models.result import Fit
 from jaxlogit.options import ModelOptions
 from jaxlogit.runner.names import HELD_OUT
-from jaxlogit.runner.optima import coefficient_names
 from jaxlogit.runner.plan import Instruments
 from jaxlogit.runner.racing import FinishedRun
 from jaxlogit.runner.samples import row_weights
 from jaxlogit.runner.traces import gap, one_number
+from jaxlogit.runner.truth import coefficient_names, reference_score
 
 STATUS_SHARES = ("converged", "separated", "diverged", "failed")
 
@@ -90,14 +90,18 @@ def on_held_out(runs: list[FinishedRun]) -> list[dict[str, float]]:
 
 
 def coefficient_columns(run: FinishedRun) -> dict[str, np.ndarray]:
-    classes, terms = coefficient_names(run.optimum.problem)
-    return {
+    classes, terms = coefficient_names(problem := run.optimum.problem)
+    columns = {
         "class": np.array(classes, object),
         "term": np.array(terms, object),
         "estimate": np.append(run.fit.theta, run.fit.params),
         **dict(zip(INTERVAL_COLUMNS, _intervals(run), strict=True)),
         "truth": run.optimum.truth,
     }
+    if problem.has_intercept:
+        return columns
+    intercepts = np.arange(0, problem.layout.n_coefficients, problem.layout.width)
+    return {name: np.delete(column, intercepts) for name, column in columns.items()}
 
 
 def _loss_of_groups(run: FinishedRun, rows: Dataset) -> float:
@@ -118,23 +122,23 @@ def _intervals(run: FinishedRun) -> np.ndarray:
 
 def _against_truth(run: FinishedRun) -> dict[str, float]:
     """Return means over the slopes whose truth is known. An aliased one makes them NaN."""
-    layout, theta = run.optimum.problem.layout, run.fit.theta.ravel()
-    places = np.flatnonzero(np.isfinite(run.optimum.truth[: layout.n_coefficients]))
-    places = places[places % layout.width > 0]
+    problem, theta, truth = run.optimum.problem, run.fit.theta, run.optimum.truth
+    truth = truth[: theta.size].reshape(theta.shape)
+    is_compared = np.isfinite(truth)
+    is_compared[:, 0] = False
+    if (reference := reference_score(problem)) is not None:  # so that all models are comparable
+        theta, truth = theta - theta[reference], truth - truth[reference]
+        is_compared[reference] = False
+    places = np.flatnonzero(is_compared)
     if not len(places) or run.optimum.fit.estimate.aliased[places].any():
         return {}
-    truth, coef, (_, lower, upper) = (
-        run.optimum.truth[places],
-        theta[places],
-        _intervals(run)[:, places],
-    )
-    error, width, count = coef - truth, (upper - lower).sum(), len(places)
+    theta, truth = theta[is_compared], truth[is_compared]
+    _, lower, upper = _intervals(run)[:, places]
+    error, width = theta - truth, (upper - lower).mean()
     return {
-        "inflation": coef @ truth / (truth @ truth),
-        "bias": np.where(truth < 0, -error, error).sum() / count,
-        "error": np.sqrt(error @ error / count),
-        "coverage": np.nan
-        if np.isnan(width)
-        else ((lower <= truth) & (truth <= upper)).sum() / count,
-        "interval_width": width / count,
+        "inflation": theta @ truth / (truth @ truth),
+        "bias": np.where(truth < 0, -error, error).mean(),
+        "error": np.sqrt(error @ error / len(error)),
+        "coverage": np.nan if np.isnan(width) else ((lower <= truth) & (truth <= upper)).mean(),
+        "interval_width": width,
     }

@@ -10,8 +10,6 @@ from jaxlogit.core.penalty import restrict
 from jaxlogit.core.row_derivatives import HESSIAN
 from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.problem import Problem
-from jaxlogit.errors import DataError, suggest
-from jaxlogit.inference.layout import INTERCEPT, outcome_labels, param_names
 from jaxlogit.models.members import MemberFit
 from jaxlogit.options import ModelOptions
 from jaxlogit.runner.samples import Sample
@@ -38,17 +36,6 @@ class Problems:
 
     def forget_samples(self) -> None:
         self._read.clear()
-
-
-def coefficient_names(problem: Problem) -> tuple[list[object], list[str]]:
-    """Return the class and the term of each entry of theta."""
-    encoding, params = problem.dataset.encoding, param_names(problem)
-    classes = outcome_labels(encoding) if problem.layout.n_scores > 1 else [encoding.positive]
-    terms = [INTERCEPT, *encoding.terms]
-    return [k for k in classes for _ in terms] + [None] * len(params), [
-        *terms * len(classes),
-        *params,
-    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,17 +77,3 @@ class Optimum:
         return self.problem.as_init(
             self.fit.estimate.theta + distance * away / np.linalg.norm(away)
         )
-
-
-def true_theta(sample: Sample, problem: Problem) -> np.ndarray:
-    """Return the truth in the order of theta, or refuse one that names no term."""
-    truth, (classes, terms) = sample.truth or {}, coefficient_names(problem)
-    keys: list[Hashable] = [
-        term if problem.layout.n_scores == 1 or label is None else (label, term)
-        for label, term in zip(classes, terms, strict=True)
-    ]
-    # Others may be parameters of another model, or levels that this draw lacks.
-    if truth.keys() - {INTERCEPT} and not truth.keys() & set(keys) - {INTERCEPT}:
-        first = next(key for key in truth if key != INTERCEPT)
-        raise DataError(f"truth names {first!r}, which is no term. {suggest(first, keys)}")
-    return np.array([truth.get(key, np.nan) for key in keys])

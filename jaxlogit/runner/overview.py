@@ -33,16 +33,21 @@ def tally(statuses: pd.Series) -> str:
     return ", ".join(f"{count} {status}" for status, count in Counter(statuses).most_common())
 
 
+def own_columns(runs: pd.DataFrame, config: Config) -> list[str]:
+    """Return the columns that a researcher's metrics and traced functions gave."""
+    known = {*BUILT_IN, *config.axes}
+    return [name for name in runs.columns if name not in known]
+
+
 def _metrics(runs: pd.DataFrame, config: Config) -> list[str]:
     named = [*(each.y for each in config.figure), *(each.metric for each in config.expect)]
     asked = [name for name in named if name not in ("converged", "separated", "diverged", "failed")]
-    own = [name for name in runs if name not in (*BUILT_IN, *config.axes)]
     usual = ["gap", "passes_to_goal", "seconds_to_goal"] if config.solvers else []
     if config.data.is_simulation and runs.get("bias", pd.Series()).notna().any():
         usual += [*OF_TRUTH[:4], "calibration_slope", "log_loss"]
     else:
         usual += [*["objective"] * (not config.solvers), "accuracy", "log_loss"]
-    return list(dict.fromkeys([*asked, *own, *usual]))
+    return list(dict.fromkeys([*asked, *own_columns(runs, config), *usual]))
 
 
 def _summed_up(runs: pd.DataFrame, metric: str) -> str:
@@ -52,10 +57,14 @@ def _summed_up(runs: pd.DataFrame, metric: str) -> str:
         return ""
     if metric.endswith("_to_goal") and mean == float("inf"):
         return "not reached"
-    if not error > 1e-14 * abs(mean):
+    if not error > 1e-6 * abs(mean):
         return f"{mean:.{_DIGITS.get(metric, 4)}g}"
-    decimals = 1 - int(f"{error:.1e}".partition("e")[2])
-    if -4 <= decimals <= 5:
-        decimals = max(decimals, 0)
-        return f"{mean:z.{decimals}f} ± {error:.{decimals}f}"
-    return f"{mean:.{_DIGITS.get(metric, 4)}g} ± {error:.2g}"
+    power = _exponent(max(abs(mean), error))
+    power *= not -3 <= power <= 5
+    decimals = max(1 + power - _exponent(error), 0)
+    text = f"{mean / 10.0**power:z.{decimals}f} ± {error / 10.0**power:.{decimals}f}"
+    return f"({text})e{power:+03}" if power else text
+
+
+def _exponent(number: float) -> int:
+    return int(f"{number:.1e}".partition("e")[2])

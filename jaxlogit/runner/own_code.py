@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -68,6 +68,12 @@ class OwnCode:
             raise ValueError(f"{place}: {file} has no {name!r}. {suggest(name, functions)}")
         return names[name]
 
+    def function(self, reference: object, place: str) -> Callable[..., Any]:
+        """Return the function that a reference names."""
+        if not callable(found := self.get(str(reference), place)):
+            raise ValueError(f"{place}: {reference} is a {type(found).__name__}, not a function.")
+        return cast(Callable[..., Any], found)
+
     def hashes(self) -> dict[str, str]:
         """Return the SHA-256 of each file, and one of each object's code and constants."""
         contents = self.copies | {
@@ -99,14 +105,23 @@ class OwnCode:
 
 def parameters(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
     """Return the parameters that a keyword can set."""
-    if not callable(function):
-        raise ValueError(f"A function is needed, not {function!r:.60}.")
     every = inspect.signature(function).parameters.values()
     return {
         each.name: each
         for each in every
         if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
     }
+
+
+def check_call(
+    function: Callable[..., object], place: str, /, *names: str, **keywords: Any
+) -> None:
+    """Refuse a function that cannot be called with these arguments."""
+    try:
+        inspect.signature(function).bind(*names, **keywords)
+    except TypeError as error:
+        call = ", ".join([*names, *(f"{key}=..." for key in keywords)])
+        raise ValueError(f"{place}: The function is called with ({call}): {error}.") from None
 
 
 def is_plain(value: object) -> bool:

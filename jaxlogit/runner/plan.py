@@ -11,7 +11,7 @@ from jaxlogit.models.sweep import MOST_MEMBERS, combinations
 from jaxlogit.options import takes_order
 from jaxlogit.runner.cases import DataCase, ModelCase, Settings, data_keys, model_keys
 from jaxlogit.runner.names import check_names, known_names
-from jaxlogit.runner.own_code import OwnCode, parameters
+from jaxlogit.runner.own_code import OwnCode, check_call
 from jaxlogit.runner.schema import Config, ModelSection, Scalar, SolverSection
 from jaxlogit.runner.solvers import NamedSolver, variable_keys
 from jaxlogit.solvers.method import check_solver
@@ -111,9 +111,9 @@ def make_plan(config: Config, code: OwnCode) -> RunPlan:
     _check_analyses(config, data, len(models))
     names = known_names(config, any(each.section.holdout for each in data))
     check_names(config, names)
-    own = {name: code.get(config.metrics[name], f"metrics.{name}") for name in config.metrics}
-    for function in own.values():
-        parameters(function)
+    own = {name: code.function(each, f"metrics.{name}") for name, each in config.metrics.items()}
+    for name, function in own.items():
+        check_call(function, f"metrics.{name}", "fit", "sample")
     instruments = Instruments(config.goal, names.built_in, own, names.reserved, code.files)
     return RunPlan(data, models, solvers, _runs(config, data, models, solvers), instruments)
 
@@ -132,21 +132,27 @@ def _choices(
 def _runs(
     config: Config, data: list[DataCase], models: list[ModelCase], solvers: list[NamedSolver]
 ) -> list[PlannedRun]:
+    """Return every run. Firth's fit has a solver of its own, so it stays out of a race."""
     every_seed, runs = config.seed_list, []
-    each_solver: list[NamedSolver | None] = [*solvers] or [None]
+    raced = [each for each in models if solvers and not each.options.firth]
+    models_of: dict[NamedSolver | None, list[ModelCase]] = dict.fromkeys(solvers, raced)
+    models_of[None] = [each for each in models if not solvers or each.options.firth]
 
     def seeds(case: DataCase, solver: NamedSolver | None) -> list[int]:
         is_random = case.section.is_simulation or (solver is not None and solver.is_random)
         return every_seed if is_random else every_seed[:1]
 
-    sizes = {each: math.prod(map(len, each.grid.values())) if each else 1 for each in each_solver}
-    _check_count(len(models) * sum(sizes[s] * len(seeds(d, s)) for d in data for s in sizes))
-    for solver in each_solver:
+    sizes = {
+        solver: len(own) * math.prod(map(len, solver.grid.values() if solver else ()))
+        for solver, own in models_of.items()
+    }
+    _check_count(sum(sizes[each] * len(seeds(case, each)) for case in data for each in sizes))
+    for solver, own in models_of.items():
         settings = combinations(solver.grid if solver else {})
         runs += [
             PlannedRun(case, model, solver, setting, seed)
             for case in data
-            for model in models
+            for model in own
             for setting in settings
             for seed in seeds(case, solver)
         ]
@@ -171,6 +177,8 @@ def _refuse_unused(key: str, valid: list[str], solvers: list[NamedSolver]) -> No
 
 
 def _check_pairs(models: list[ModelCase], solvers: list[NamedSolver]) -> None:
+    if solvers and all(each.options.firth for each in models):
+        raise ValueError("model: Firth's fit has a solver of its own. Leave out [solvers].")
     has_lasso = any(each.options.penalty > 0 and each.options.l1_ratio > 0 for each in models)
     for solver in solvers if has_lasso else ():
         try:

@@ -63,14 +63,13 @@ class Record:
         filled = round(_BAR_WIDTH * (done + under_way) / planned)
         progress.note(f"{'█' * filled:░<{_BAR_WIDTH}} {done:,} of {planned:,} runs")
 
-    def finished(self) -> Experiment:
-        """Return the experiment with all that has arrived."""
+    def finish(self) -> None:
+        """Give the experiment all that has arrived."""
         experiment = self.experiment
         experiment.fill(self.rows, self._parts)
         experiment.timing = summed_timing(self._timing)
         experiment.complete = len(self.rows) == experiment.planned_runs
         experiment.judge_claims()
-        return experiment
 
     def _append(self, name: str, table: pd.DataFrame) -> None:
         if set(table.columns) <= set(self._columns[name]):

@@ -20,6 +20,7 @@ from jaxlogit.runner.result import Experiment
 from jaxlogit.runner.schema import Format
 from jaxlogit.text import printable
 
+_HALF_PAGE_INCHES = 8  # a wider figure has a row to itself
 _HEADINGS = {
     "cross_validate": "Cross-validation",
     "summary": "Coefficients",
@@ -101,7 +102,7 @@ def _write_page(experiment: Experiment, folder: Folder) -> None:
         (
             embed({kind: rendered(figure, kind) for kind in {"png", config.format}}),
             caption,
-            len(figure.axes) > 1,
+            figure.get_figwidth() > _HALF_PAGE_INCHES,
         )
         for figure, caption in draw_figures(experiment)
     ]

@@ -133,6 +133,9 @@ class Experiment:
             parts = [each for each in tables.get(name, []) if len(each)]
             table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=first)
             table["run"] = numbers[table.run.to_numpy(int)]
+            if "class" in table:  # whatever the labels are, and however they were read
+                labels = table["class"].astype(object)
+                table["class"] = labels.where(labels.notna(), None)
             setattr(self, name, table.sort_values("run", kind="stable", ignore_index=True))
 
     def judge_claims(self) -> None:

@@ -95,6 +95,7 @@ def run(
             # The statuses say what these warnings would.
             with warnings.catch_warnings(action="ignore", category=FitWarning):
                 _complete(experiment, plan, waiting, folder, executor, is_resumed)
+            write_folder(experiment, folder)
     for note in [*experiment.notes, *_failures(experiment)]:
         warn(note)
     return experiment
@@ -108,7 +109,7 @@ def _complete(
     executor: Executor | None,
     is_resumed: bool,
 ) -> None:
-    """Do the waiting runs, and leave the folder in order whatever happens."""
+    """Give the experiment its waiting runs. If that fails, leave the folder in order."""
     worker, first_seed = Worker(plan.instruments), experiment.config.seed_list[0]
     check_data(worker, plan, experiment, waiting)
     record = Record(experiment, folder, len(waiting))
@@ -140,11 +141,12 @@ def _complete(
     except BaseException as error:
         if record.rows or is_resumed:
             error.add_note(f"The runs that finished are kept in {folder.path}, and can be resumed.")
-            write_folder(record.finished(), folder)
+            record.finish()
+            write_folder(experiment, folder)
         else:
             folder.release()
         raise
-    write_folder(record.finished(), folder)
+    record.finish()
 
 
 def _parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int] | None:

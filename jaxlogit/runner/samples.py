@@ -14,8 +14,9 @@ from jaxlogit.data.labels import factorize, missing_labels
 from jaxlogit.data.load import load, load_held_out
 from jaxlogit.errors import DataError
 from jaxlogit.options import DataOptions, OrderedDataOptions
-from jaxlogit.runner.generators import Generator, Truth, drawn, gaussian, rescaled, true_values
+from jaxlogit.runner.generators import Generator, drawn, gaussian
 from jaxlogit.runner.schema import Data, Gaussian
+from jaxlogit.runner.truth import Truth, rescaled, true_values
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ def make_sample(
         try:
             labelled = load_held_out(train.dataset.encoding, *held_out)
         except DataError as error:
-            raise DataError(f"Among the held-out rows: {error} Or change data.seed.") from error
+            remedy = "" if data.is_simulation else " Or change data.seed."
+            raise DataError(f"Among the held-out rows: {error}{remedy}") from error
         groups = data.groups and whole.dataset.groups[others]
         test = Part(*held_out, {}, replace(labelled, groups=groups))
     if data.scale:

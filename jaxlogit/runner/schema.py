@@ -385,8 +385,10 @@ class Config(Presentation):
     @property
     def axes(self) -> dict[str, list[Scalar]]:
         """The columns that tell runs apart, with the values that each may have."""
+        firths = [each.firth for each in (self.model, *self.models.values())]
+        has_default_fits = not self.solvers or any([*firths, *self.grid.get("firth", [])])
         names: dict[str, list[Any]] = {
-            "solver": list(self.solvers) or ["auto"],
+            "solver": list(dict.fromkeys([*self.solvers, *["auto"] * has_default_fits])),
             "model": list(self.models) or ["default"],
         }
         return {**names, **self.grid, "seed": list(self.seed_list)}

@@ -11,7 +11,7 @@ from typing import Any
 from jaxlogit.errors import suggest
 from jaxlogit.models.members import SOLVER_KEYS, solver_arguments
 from jaxlogit.options import SolverOptions
-from jaxlogit.runner.own_code import OwnCode, is_plain, parameters
+from jaxlogit.runner.own_code import OwnCode, check_call, is_plain, parameters
 from jaxlogit.runner.schema import Scalar, SolverSection, is_reference, unknown_key
 from jaxlogit.solvers.method import Method
 
@@ -43,19 +43,23 @@ class NamedSolver:
             for key, value in arguments.items()
             if isinstance(value, dict | list) or is_reference(value)
         }
+        made = partial(solver, **bound) if bound else solver
         own = {key: grid[key] for key in grid if key in variable_keys(solver) and key not in given}
         first = {key: values[0] for key, values in own.items()}
         for change in [{}, *({key: value} for key in own for value in own[key][1:])]:
             varied = section.changed(first | change, "grid")
             try:
-                _check(varied, partial(solver, **bound) if bound else solver, bound)
+                _check(varied, made, bound)
             except ValueError as error:
                 raise ValueError(f"{place}: {error}") from None
         traced = {
-            each.rpartition(":")[2]: code.get(each, f"{place}.trace")
+            each.rpartition(":")[2]: code.function(each, f"{place}.trace")
             for each in filter(is_reference, section.traced)
         }
-        options = _options(section, partial(solver, **bound) if bound else solver, bound)
+        for function in traced.values():
+            more = dict.fromkeys(parameters(function).keys() & {"sample"})
+            check_call(function, f"{place}.trace", "coef", "intercept", **more)
+        options = _options(section, made, bound)
         free = {key: arguments[key] for key in arguments if key not in bound}
         return cls(name, section, options, free, own, traced)
 
@@ -101,7 +105,8 @@ def _optax(name: str, code: OwnCode, place: str) -> Any:
         if "GradientTransformation" in str(inspect.signature(function).return_annotation):
             known[f"contrib.{key}"] = function
     if name not in known:
-        raise ValueError(f"{place}: {name!r} is not an Optax optimiser. {suggest(name, known)}")
+        meant = f"contrib.{name}" if f"contrib.{name}" in known else name
+        raise ValueError(f"{place}: {name!r} is not an Optax optimiser. {suggest(meant, known)}")
     return known[name]
 
 

@@ -1,13 +1,11 @@
 """The columns of a run's trace."""
 
-import inspect
-from collections.abc import Callable
-
 import numpy as np
 
 from jaxlogit.inference.layout import INTERCEPT
-from jaxlogit.runner.optima import coefficient_names
+from jaxlogit.runner.own_code import parameters
 from jaxlogit.runner.racing import FinishedRun, kept_steps
+from jaxlogit.runner.truth import coefficient_names
 
 
 def whole_trace(run: FinishedRun) -> dict[str, np.ndarray]:
@@ -29,14 +27,15 @@ def kept_trace(run: FinishedRun, whole: dict[str, np.ndarray]) -> dict[str, np.n
         return columns
     theta, problem = iterates.theta[np.searchsorted(iterates.steps, steps)], run.optimum.problem
     for name, function in solver.traced.items():
-        more = {"sample": run.optimum.sample} if _takes_sample(function) else {}
+        more = {"sample": run.optimum.sample} if "sample" in parameters(function) else {}
         values = [function(*problem.layout.for_users(each), **more) for each in theta.copy()]
         columns[name] = np.array([one_number(value, name) for value in values])
     if "coef" in solver.section.traced:
         for label, term, values in zip(*coefficient_names(problem), theta.T, strict=True):
             keys = [] if problem.layout.n_scores == 1 or label is None else [str(label)]
             name, keys = ("intercept", keys) if term == INTERCEPT else ("coef", [*keys, term])
-            columns[f"{name}[{', '.join(keys)}]" if keys else name] = values
+            if name == "coef" or problem.has_intercept:
+                columns[f"{name}[{', '.join(keys)}]" if keys else name] = values
     return columns
 
 
@@ -51,7 +50,3 @@ def one_number(value: object, name: str) -> float:
     if array.size != 1 or array.dtype.kind not in "fiub":
         raise ValueError(f"{name} must be one number, not {value!r:.60}.")
     return float(array.item())
-
-
-def _takes_sample(function: Callable[..., object]) -> bool:
-    return "sample" in inspect.signature(function).parameters

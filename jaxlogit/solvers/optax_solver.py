@@ -90,7 +90,10 @@ class OptaxSolver:
         return Proposal(target, decrement, steps, passes), memory
 
     def _optimiser(self) -> optax.GradientTransformation:
-        return self.transform(**self.arguments) if callable(self.transform) else self.transform
+        made = self.transform(**self.arguments) if callable(self.transform) else self.transform
+        if not (hasattr(made, "init") and hasattr(made, "update")):
+            raise ValueError(f"A solver's factory must return an Optax transform, not {made!r}.")
+        return made
 
     def _update(
         self,

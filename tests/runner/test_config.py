@@ -85,7 +85,7 @@ def test_overrides_are_toml_or_else_text():
         ("model.penalty=nan", "finite"),
         ("model.likelihood=zeroone", "Did you mean 'zero_one'"),
         ("model.likelihood=absent.py:f", "absent.py"),
-        ("model.firth=true", r"Leave out \[solvers\]"),
+        ("model={ firth = true }", r"Leave out \[solvers\]"),
         ("data.file=a.csv", "exactly one of"),
         ("data.n=10", "n is for a generator"),
         ("seeds=0", "seeds"),

@@ -1,6 +1,7 @@
 """Simulation studies on a researcher's own generators and metrics."""
 
 import json
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import jaxlogit as jl
 from jaxlogit.runner.figures import draw_figures
+from jaxlogit.runner.overview import overview
 
 SIM = """
 import numpy as np
@@ -26,6 +28,9 @@ def mine(fit, sample):
 
 def broken(fit, sample):
     return 1 / (sample.seed - 2)
+
+def lone(fit):
+    return 1
 """
 CONFIG = """
 seeds = 6
@@ -177,6 +182,82 @@ def test_a_draw_that_cannot_be_fitted_is_a_counted_row(tmp_path):
     assert done.runs.reason.nunique() > 3
 
 
+def test_a_softmax_is_compared_with_its_truth_whichever_class_that_takes_as_zero(tmp_path):
+    slopes = np.array([[0, 0], [1, 0.5], [-0.5, -1]])
+
+    def classes(rng, first=1, shift=0.0):
+        X = rng.standard_normal((200, 2))
+        truth = {(k, f"x{j}"): slopes[k, j] + shift for k in range(first, 3) for j in range(2)}
+        return X, (X @ slopes.T + rng.gumbel(size=(200, 3))).argmax(1), truth
+
+    X, y, _ = classes(np.random.default_rng(0))
+    peer = sm.MNLogit(2 - y, sm.add_constant(X)).fit(disp=0)  # against the last class
+    truth = (slopes[1::-1] - slopes[2]).T
+    error = peer.params[1:] - truth
+    models = {"mle": {}, "faint": {"penalty": 1e-10}}
+    for k, settings in enumerate([{}, {"first": 0, "shift": 3.0}]):
+        config = {"data": {"generator": classes, **settings}, "models": models}
+        done = jl.run(config, out=tmp_path / str(k))
+        assert_allclose(done.runs.bias, (error * np.sign(truth)).mean(), atol=1e-6)
+        assert_allclose(done.runs.error, np.sqrt((error**2).mean()), atol=1e-6)
+        assert done.runs.interval_width[0] == pytest.approx(2 * 1.959964 * peer.bse[1:].mean())
+        assert (done.coefficients.estimate - done.coefficients.truth).abs().max() < 0.6
+
+
+def test_scaling_moves_the_true_cuts_as_it_moves_the_fitted_ones(tmp_path):
+    def ordered(rng):
+        X = rng.normal(3, 2, (2000, 1))
+        y = np.digitize(X[:, 0] + rng.logistic(size=2000), [2, 4])
+        return X, y, {"x0": 1, "0|1": 2, "1|2": 4}
+
+    config = {"data": {"generator": ordered, "scale": True}, "model": {"likelihood": "ordinal"}}
+    found = jl.run(config, out=tmp_path).coefficients
+    assert list(found.term) == ["x0", "0|1", "1|2"]
+    assert ((found.estimate - found.truth).abs() < 3 * found.std_error).all()
+
+
+def test_a_truth_that_names_no_term_is_pointed_out(tmp_path):
+    def misnamed(rng, known):
+        X, y, _ = draw(rng)
+        return X, y, {known: 1.0, "x_1": -0.5}
+
+    with pytest.warns(jl.FitWarning, match=r"'x_1', which is no term, .* Did you mean 'x1'"):
+        jl.run({"data": {"generator": misnamed, "known": "x0"}}, out=tmp_path / "a")
+    with pytest.raises(ValueError, match=r"'x_0', which is no term\. Did you mean 'x0'"):
+        jl.run({"data": {"generator": misnamed, "known": "x_0"}}, out=tmp_path / "b")
+
+
+def test_firth_stays_out_of_a_race_and_no_absent_intercept_is_listed(tmp_path):
+    config = {
+        "data": {"generator": lambda rng: draw(rng), "intercept": False},
+        "models": {"mle": {}, "firth": {"firth": True}},
+        "solvers": {"newton": {"solver": "newton"}},
+        "figure": [{"x": "model", "y": "gap", "where": {"model": "firth"}}],
+    }
+    with pytest.warns(jl.FitWarning, match=r"figure\[1\] is not drawn"):
+        done = jl.run(config, out=tmp_path)
+    assert done.runs[["solver", "model"]].values.tolist() == [["newton", "mle"], ["auto", "firth"]]
+    assert list(done.coefficients.term) == ["x0", "x1"] * 2
+    X, y, _ = draw(np.random.default_rng(0))
+    assert_allclose(done.coefficients.estimate[2:], jl.fit(X, y, firth=True, intercept=False).coef)
+    pd.testing.assert_frame_equal(jl.load_run(tmp_path).coefficients, done.coefficients)
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ([0.001434, 0.001566], "0.001500 ± 0.000066"),
+        ([1e-7, 2e-7], "(1.50 ± 0.50)e-07"),
+        ([3e8, 3.2e8], "(3.10 ± 0.10)e+08"),
+        ([400, 700], "550 ± 150"),
+        ([0.25, 0.25 + 1e-12], "0.25"),
+    ],
+)
+def test_a_mean_and_its_error_share_their_digits(values, text, study):
+    runs = study.runs[:2].assign(first=values)
+    assert overview(runs, study.config)["first"].item() == text
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -186,6 +267,8 @@ def test_a_draw_that_cannot_be_fitted_is_a_counted_row(tmp_path):
         ("grid.penalty=[0, 0.1]", "models.firth: .*penalty"),
         ("data.generator=sim.py:drew", "Did you mean 'draw'"),
         ("metrics.bias=sim.py:mine", "two columns named 'bias'"),
+        ("metrics.mine=sim.py:np", "metrics.mine: sim.py:np is a module, not a function"),
+        ("metrics.mine=sim.py:lone", r"metrics.mine: .* called with \(fit, sample\): too many"),
         ("models.mle.likelihood=multinomal", "Did you mean"),
     ],
 )
@@ -218,3 +301,9 @@ def test_a_likelihoods_hyperparameter_is_a_key_of_the_grid(tmp_path):
     }
     norms = jl.run(config, out=tmp_path).runs.norm
     assert norms[1] == pytest.approx(3 * norms[0])
+
+
+def test_greek_in_a_name_reaches_latex_as_mathematics(study):
+    config = study.config.model_copy(update={"grid": {"n": ["λ ≥ Δ", "b"]}})
+    renamed = replace(study, config=config, runs=study.runs.assign(n="λ ≥ Δ"))
+    assert r"$\lambda$ $\geq$ $\Delta$" in renamed.to_latex()

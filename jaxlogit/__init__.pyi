@@ -9,9 +9,9 @@ from .models.classifier import LogitClassifier as LogitClassifier
 from .models.comparison import table as table
 from .models.cross_validation import CrossValidation as CrossValidation
 from .models.cross_validation import cross_validate as cross_validate
+from .models.evaluation import Evaluation as Evaluation
+from .models.evaluation import Threshold as Threshold
 from .models.fit import fit as fit
-from .models.judged import Evaluation as Evaluation
-from .models.judged import Threshold as Threshold
 from .models.path import Path as Path
 from .models.path import path as path
 from .models.result import Fit as Fit

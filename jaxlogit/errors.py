@@ -12,7 +12,7 @@ class DataError(ValueError):
 
 
 class FitWarning(UserWarning):
-    """A result came back, but it is not a regular one."""
+    """A result came back, but it is not a regular one: it is separated, say, or unconverged."""
 
 
 def warn(message: str) -> None:

@@ -18,14 +18,28 @@ _MOST_CELLS = 2**28  # of all replicates' coefficients
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Table):
-    """Replicates that are not `usable` hold NaN, and are left out of the table."""
+    """What `Fit.bootstrap` returns: a `Table` with the summary's columns, and the replicates.
 
-    coef: np.ndarray  # (replicates, d), or (replicates, K, d)
+    Attributes
+    ----------
+    coef, intercept : ndarray
+        The estimates, with the replicates on the first axis.
+    params : dict of ndarray
+        The likelihood's own parameters, likewise.
+    usable : ndarray of bool
+        Which replicates the table is made from. The others hold NaN.
+    n_separated : int
+        How many were not shown to have one finite maximum: separated, or short of a level.
+    n_failed : int
+        How many did not converge.
+    """
+
+    coef: np.ndarray
     intercept: np.ndarray
-    usable: np.ndarray  # (replicates,)
-    n_separated: int  # not shown to have one finite maximum: separated, or short of a level
-    n_failed: int  # did not converge
-    params: dict[str, np.ndarray]  # the likelihood's own, each with the replicates first
+    usable: np.ndarray
+    n_separated: int
+    n_failed: int
+    params: dict[str, np.ndarray]
 
 
 def bootstrap(

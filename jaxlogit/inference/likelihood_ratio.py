@@ -20,6 +20,18 @@ _OUTSIDE = 1e-5  # the share of a column that may lie outside the larger model, 
 
 
 class LRTest(NamedTuple):
+    """What `lr_test` returns.
+
+    Attributes
+    ----------
+    statistic : float
+        Twice the gain in log-likelihood.
+    df : int
+        How many more parameters the larger model identifies.
+    p_value : float
+        From the chi-square distribution.
+    """
+
     statistic: float
     df: int
     p_value: float

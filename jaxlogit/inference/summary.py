@@ -36,8 +36,23 @@ _MOST_DEFAULT_PROFILE_WORK = 1e10  # rows times coefficients cubed
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary(Table):
+    """What `Fit.summary` returns: a `Table` of the estimates, and the fit statistics.
+
+    Its `table` has the columns term, estimate, std_error, statistic, p_value, lower and upper.
+
+    Attributes
+    ----------
+    stats : mapping from str to float
+        loglik, null_loglik, deviance, aic, bic, pseudo_r2, df_model, n_rows and any others that
+        suit the model. One that is undefined is NaN.
+    method : {"wald", "profile"}
+        That of the tests and intervals.
+    is_log_odds : bool
+        Whether the estimates are log odds ratios, so that there are `odds_ratios`.
+    """
+
     stats: Mapping[str, float]
-    method: str  # "wald" or "profile"
+    method: str
     is_log_odds: bool
 
     @property
@@ -59,7 +74,17 @@ class Summary(Table):
         return tuple(x for x in self.heading if not x.startswith(tuple(_METHODS.values())))
 
     def at_level(self, level: float) -> "Summary":
-        """A Wald summary with other intervals."""
+        """Return this summary with Wald intervals of another coverage.
+
+        Parameters
+        ----------
+        level : float
+            The coverage.
+
+        Returns
+        -------
+        Summary
+        """
         numbers = wald(self.columns["estimate"], self.columns["std_error"], level)
         return replace(self, columns={**self.columns, **numbers}, level=level)
 

@@ -20,10 +20,24 @@ _WIDTH = 100
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
+    """Estimates or tests, which print as a table. The attribute `table` is their DataFrame.
+
+    Attributes
+    ----------
+    heading : tuple of str
+        The lines above the table, on the model and the method.
+    columns : mapping
+        Tuples of labels, such as "term", and then arrays of numbers.
+    level : float
+        The coverage of the intervals.
+    notes : tuple of str
+        Why any number is NaN, and what else a reader must know.
+    """
+
     heading: tuple[str, ...]
-    columns: Mapping[str, Any]  # tuples of labels, such as "term", and then arrays of numbers
+    columns: Mapping[str, Any]
     level: float
-    notes: tuple[str, ...]  # why any number is NaN, and what else a reader must know
+    notes: tuple[str, ...]
 
     @staticmethod
     def joined(tables: "Sequence[Table]") -> "Table":

@@ -32,9 +32,15 @@ _SCOPE = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation(Table):
-    """A row for each metric: its `apparent` value, its `optimism`, and the `corrected` one."""
+    """What `Fit.validate` returns: a `Table` of each metric's apparent and corrected values.
 
-    n_left_out: int  # refits that were separated or collinear, or did not converge
+    Attributes
+    ----------
+    n_left_out : int
+        The refits that were separated or collinear, or did not converge.
+    """
+
+    n_left_out: int
 
     @property
     def apparent(self) -> dict[str, float]:

@@ -16,18 +16,21 @@ _LEAST = 1e-11  # a singular value, as a share of the largest, that is not round
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ChiSquareTest(Table):
-    """`statistic`, `df` and `p_value` are those of the table's first row."""
+    """A `Table` of chi-square tests, whose first row is the main one."""
 
     @property
     def statistic(self) -> float:
+        """The main test's chi-square statistic."""
         return float(self.columns["statistic"][0])
 
     @property
     def df(self) -> int:
+        """The main test's degrees of freedom."""
         return int(self.columns["df"][0])
 
     @property
     def p_value(self) -> float:
+        """The main test's p-value."""
         return float(self.columns["p_value"][0])
 
 

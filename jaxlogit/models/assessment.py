@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from jaxlogit.docstrings import documented
 from jaxlogit.inference.response import refuse_groups
 from jaxlogit.models.fitted import FittedModel
 
@@ -14,13 +15,26 @@ _REPLICATES = 200
 
 
 def diagnostics(fit: FittedModel) -> "pd.DataFrame":
-    """Each training row's fitted probability, residuals, leverage and Cook's distance.
+    """Return each training row's fitted probability, residuals and influence [1]_.
 
-    The columns are `fitted`, `pearson`, `deviance`, `leverage` and `cooks_distance`, as in R's
-    `glm`, and the index is the data's. With three or more classes, `fitted` is the probability of
-    the row's own class, and residuals have no sign.
+    With three or more classes, `fitted` is the probability of the row's own class, and residuals
+    have no sign [2]_.
 
-    >>> fit.diagnostics().nlargest(5, "cooks_distance")
+    Returns
+    -------
+    DataFrame
+        The columns `fitted`, `pearson`, `deviance`, `leverage` and `cooks_distance`, as in R's
+        `glm`, with the data's index.
+
+    References
+    ----------
+    .. [1] Pregibon (1981), Logistic regression diagnostics.
+    .. [2] Lesaffre and Albert (1989), Multiple-group logistic regression diagnostics.
+
+    Examples
+    --------
+    >>> fit.diagnostics().nlargest(2, "cooks_distance").index.tolist()
+    [24, 44]
     """
     import pandas as pd
 
@@ -31,6 +45,7 @@ def diagnostics(fit: FittedModel) -> "pd.DataFrame":
         return pd.DataFrame(by_row(estimate), estimate.problem.dataset.used_index)
 
 
+@documented
 def validate(
     fit: FittedModel,
     bootstrap: int | None = None,
@@ -39,23 +54,32 @@ def validate(
     seed: int = 0,
     cluster: object = None,
 ) -> "Validation":
-    """The AUC, Brier score, log loss and calibration slope, as they are and corrected for overfit.
+    """Correct the AUC, Brier score, log loss and calibration slope for overfit.
 
     Parameters
     ----------
-    bootstrap
-        How many resamples estimate the optimism (Efron, 1983). By default 200.
-    folds
-        Cross-validate instead: a number of stratified folds, or each row's fold, as an array or a
-        column's name.
-    seed
-        For the resamples or the folds.
-    cluster
-        A column or an array, by which the bootstrap resamples whole clusters.
+    bootstrap : int
+        How many resamples estimate the optimism [1]_. By default 200.
+    folds : int, array or column name
+        Cross-validate instead: in this many stratified folds, or given each row's fold.
+    cluster : array or column name
+        Each row's cluster, for the bootstrap to resample whole clusters.
+
+    Returns
+    -------
+    Validation
+        Each metric on the training rows, and as it is expected on new ones.
+
+    References
+    ----------
+    .. [1] Efron (1983), Estimating the error rate of a prediction rule: improvement on
+       cross-validation.
 
     Examples
     --------
-    >>> fit.validate(bootstrap=200).corrected["auc"]
+    >>> checked = fit.validate(bootstrap=50)
+    >>> checked.corrected["log_loss"] > checked.apparent["log_loss"]
+    True
     """
     from jaxlogit.inference import validation
 

@@ -12,6 +12,7 @@ import numpy as np
 from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.expressions import Factor
 from jaxlogit.data.names import spell
+from jaxlogit.docstrings import documented
 from jaxlogit.errors import suggest
 from jaxlogit.inference.layout import INTERCEPT
 from jaxlogit.inference.statistics import NAMES
@@ -57,6 +58,7 @@ class ModelTable(Table):
         return [list(map(printable, [title, *cells])) for title, cells in pairs], self.n_labels
 
 
+@documented
 def table(
     fits: Fit | Sequence[Fit] | Mapping[str, Fit],
     exponentiate: bool = False,
@@ -68,24 +70,32 @@ def table(
     level: float = LEVEL,
     cluster: object = None,
 ) -> ModelTable:
-    """Models side by side, with intervals, p-values, a row for each baseline, and their sizes.
+    """Set models side by side, as a paper does: with intervals, p-values, baselines and sizes.
 
     Parameters
     ----------
-    fits
-        One fit, a list, or a mapping from the title of each model's column.
-    exponentiate
+    fits : Fit, list of Fit, or mapping from title to Fit
+        The models, each of which gets a column.
+    exponentiate : bool
         Whether to show odds ratios. A likelihood's own parameters, such as cuts, stay as they are.
-    labels
-        A mapping from variables, or expressions such as "I(age ** 2)", to the names to print.
-    digits
+    labels : mapping from str to str
+        The names to print for variables, or for expressions such as "I(age ** 2)".
+    digits : int
         The fewest decimals. A row gets more where its estimate or interval needs them.
-    cov, method, level, cluster
+    method : {"wald", "profile"}
         As in `Fit.summary`.
+
+    Returns
+    -------
+    Table
+        It prints as text, and has `to_latex`, `to_markdown` and `to_html`.
 
     Examples
     --------
-    >>> print(jl.table({"Crude": small, "Adjusted": large}, exponentiate=True).to_latex())
+    >>> models = {"Crude": jl.fit(data, "y ~ dose"), "Adjusted": fit}
+    >>> latex = jl.table(models, exponentiate=True).to_latex()
+    >>> "Odds ratio" in latex
+    True
     """
     check_number("digits", digits, most=_MOST_DECIMALS, whole=True)
     models, labels = _named(fits), dict(labels or {})

@@ -12,16 +12,18 @@ from jaxlogit.data.dataset import Dataset
 from jaxlogit.data.design import Design
 from jaxlogit.data.labels import as_list
 from jaxlogit.data.load import load_held_out
+from jaxlogit.docstrings import documented
 from jaxlogit.engine.host import host_settings
 from jaxlogit.engine.predict import row_values, scores_of
 from jaxlogit.errors import DataError
 from jaxlogit.inference import metrics
 from jaxlogit.inference.table import LEVEL, critical_value
+from jaxlogit.models.evaluation import Evaluation, Threshold
 from jaxlogit.models.fitted import FittedModel
-from jaxlogit.models.judged import Evaluation, Threshold
 from jaxlogit.options import check_number
 
 
+@documented
 def evaluate(
     fit: FittedModel,
     data: Any,
@@ -32,13 +34,38 @@ def evaluate(
     level: float = LEVEL,
     **rows: Any,
 ) -> Evaluation:
-    """Log loss, accuracy, AUC, Brier score, calibration and a confusion matrix on labelled rows.
+    """Measure how well the model predicts labelled rows.
 
-    A table brings its own labels; an array takes them as `target`. `counts`, `weights`, `trials`
-    and `offset` default to the columns that the fit used, and `weights=None` turns those off.
-    `threshold` is for the predicted labels, `bins` for the calibration, and `level` for the AUC.
+    Parameters
+    ----------
+    data : array, sparse matrix, table or path
+        Labelled rows that the fit has not seen.
+    target : array or column name
+        Their labels. By default, a table has them where the training data did.
+    threshold : float
+        For the predicted labels, as in `predict`.
+    bins : int
+        How many bins to use for the calibration.
+    level : float
+        The coverage of the AUC's interval [1]_.
+    **rows : array or column name
+        `counts`, `weights`, `trials` and `offset`. They default to the columns that the fit used,
+        and `weights=None` turns the weights off.
 
-    >>> print(fit.evaluate(X_test, y_test))
+    Returns
+    -------
+    Evaluation
+        The log loss, accuracy, AUC, Brier score, calibration and confusion matrix.
+
+    References
+    ----------
+    .. [1] DeLong, DeLong and Clarke-Pearson (1988), Comparing the areas under two or more
+       correlated receiver operating characteristic curves.
+
+    Examples
+    --------
+    >>> round(fit.evaluate(held_out).auc, 2)
+    0.86
     """
     threshold = fit._checked_threshold(threshold)
     check_number("bins", bins, least=1, whole=True)
@@ -76,6 +103,7 @@ def evaluate(
     )
 
 
+@documented
 def threshold(
     fit: FittedModel,
     data: Any,
@@ -87,16 +115,34 @@ def threshold(
     confidence: float | None = 0.95,
     **rows: Any,
 ) -> Threshold:
-    """A threshold for `predict`, chosen on labelled rows that the fit has not seen.
+    """Choose a threshold for `predict`, given one of `precision`, `recall` and `costs`.
 
-    Give one of `precision`, `recall` and `costs`. A precision or recall is met on new data with
-    probability `confidence`, or the result says that no threshold attains it; with
-    `confidence=None` it is only met on these rows. `costs` are those of a false positive and of a
-    false negative. Rows are weighted as in `evaluate`.
+    A precision or a recall is guaranteed by exact binomial bounds [1]_.
 
-    >>> chosen = fit.threshold(X_held, y_held, precision=0.9)
-    >>> if chosen.attained:
-    ...     fit.predict(X_new, chosen.threshold)
+    Parameters
+    ----------
+    data : array, sparse matrix, table or path
+        Labelled rows that the fit has not seen.
+    target : array or column name
+        Their labels. By default, a table has them where the training data did.
+    **rows : array or column name
+        As in `evaluate`.
+
+    Returns
+    -------
+    Threshold
+        The threshold and what it achieves. It is false if none attains the requirement.
+
+    References
+    ----------
+    .. [1] Clopper and Pearson (1934), The use of confidence or fiducial limits illustrated in the
+       case of the binomial.
+
+    Examples
+    --------
+    >>> chosen = fit.threshold(held_out, recall=0.8)
+    >>> chosen.attained, round(chosen.threshold, 2)
+    (True, 0.38)
     """
     from jaxlogit.inference.threshold import Choices
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxlogit.data.design import Design
+from jaxlogit.docstrings import documented
 from jaxlogit.engine.host import host_settings
 from jaxlogit.inference.covariance import Errors
 from jaxlogit.inference.information import refuse_wide
@@ -31,11 +32,19 @@ _MOST_PLOTTED = 10_000  # new rows, for their variables to be kept
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictions(Table):
-    """Probabilities with their intervals. `statistic` and `p_value` are blank."""
+    """What `Fit.predictions` returns: a `Table` whose `statistic` and `p_value` are blank.
+
+    Attributes
+    ----------
+    outcome : str
+        What the probabilities are of, in words.
+    index : pandas.Index or None
+        That of the new rows, if they were a DataFrame.
+    """
 
     outcome: str
     _variables: Variables
-    index: "pd.Index | None" = None  # of the new rows
+    index: "pd.Index | None" = None
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -70,7 +79,13 @@ class Predictions(Table):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Margins(Table):
-    """Average marginal effects, or ratios of mean probabilities."""
+    """What `Fit.margins` returns: a `Table` of average marginal effects, or of ratios.
+
+    Attributes
+    ----------
+    scale : str
+        "difference", "ratio" or "odds_ratio".
+    """
 
     scale: str
     _variables: Variables  # empty without `at`
@@ -90,6 +105,7 @@ class Margins(Table):
         return plot_effects(self, self._variables, title, self.columns["term"], float(is_ratio))
 
 
+@documented
 def predictions(
     fit: FittedModel,
     data: object = None,
@@ -101,23 +117,31 @@ def predictions(
     level: float = LEVEL,
     offset: object = None,
 ) -> Predictions:
-    """Probabilities with errors and intervals: for each new row, or averaged over the old ones.
+    """Predict probabilities with intervals: for each new row, or as means over the training rows.
+
+    The means are predictive margins [1]_. Errors come from the delta method.
 
     Parameters
     ----------
-    data, offset
-        New rows, as for `predict_proba`. Without them, means over the training rows are given.
-    at
-        A mapping from variables to values, each combination of which is given to every row. A
-        name alone stands for all its levels, or for 50 steps over its range.
-    by
-        A column's name, an array, or a list of those, in whose subgroups the means are taken.
-    cov, cluster, level
-        As in `summary`.
+    data : array, sparse matrix, table or path
+        New rows. Without them, means over the training rows are given.
+    offset : array or column name
+        That of the new rows, as for `predict_proba`.
+
+    Returns
+    -------
+    Predictions
+
+    References
+    ----------
+    .. [1] Graubard and Korn (1999), Predictive margins with survey data.
 
     Examples
     --------
-    >>> fit.predictions(at={"age": range(20, 60)}, by="sex").plot()
+    >>> fit.predictions(at={"dose": [0, 1]}).table[["dose", "estimate", "lower", "upper"]].round(2)
+       dose  estimate  lower  upper
+    0     0      0.54   0.45   0.61
+    1     1      0.88   0.79   0.93
     """
     from jaxlogit.inference.predictions import average_predictions
 
@@ -138,6 +162,7 @@ def predictions(
     return Predictions(**vars(table), outcome=outcome, _variables=variables)
 
 
+@documented
 def margins(
     fit: FittedModel,
     cov: str | None = None,
@@ -149,23 +174,24 @@ def margins(
     by: object = None,
     scale: str = "difference",
 ) -> Margins:
-    """Each variable's average effect on the probability, through every term that uses it.
+    """Estimate each variable's average effect on the probability, through every term that uses it.
 
-    Parameters
+    These are average marginal effects [1]_. Errors come from the delta method.
+
+    Returns
+    -------
+    Margins
+
+    References
     ----------
-    cov, level, cluster
-        As in `summary`.
-    variables
-        Their names, by default all. A mapping gives the values to compare, the baseline first.
-    at, by
-        As in `predictions`.
-    scale
-        "difference" for slopes and changes of the mean probability, or its "ratio" or
-        "odds_ratio". A ratio for a number is that of a rise of 1.
+    .. [1] Wooldridge (2010), Econometric Analysis of Cross Section and Panel Data, chapter 15.
 
     Examples
     --------
-    >>> fit.margins(variables=["smoke"], by="race", scale="ratio").table
+    >>> fit.margins().table[["term", "estimate", "std_error"]].round(2)
+       term  estimate  std_error
+    0  dose      0.29       0.02
+    1   age     -0.11       0.03
     """
     from jaxlogit.inference import margins as effects
 

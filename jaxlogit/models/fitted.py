@@ -11,6 +11,7 @@ from jaxlogit.core.layout import Layout, split_intercept
 from jaxlogit.data.checks import refuse_non_finite
 from jaxlogit.data.design import Design
 from jaxlogit.data.encoding import Encoding
+from jaxlogit.docstrings import documented
 from jaxlogit.engine import progress
 from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.family import Family
@@ -87,12 +88,12 @@ class FittedModel:
 
     @property
     def coef(self) -> np.ndarray:
-        """(d,), or (K, d) for three or more classes."""
+        """The coefficients of `terms`: of shape (d,), or (K, d) if each class has a score."""
         return split_intercept(self.theta)[0]
 
     @property
     def intercept(self) -> Any:
-        """A float, or (K,) for three or more classes; 0 where there is none."""
+        """The intercept, or one for each class that has a score. It is 0 if none was fitted."""
         return float(self.theta[0, 0]) if len(self.theta) == 1 else self.theta[:, 0]
 
     @property
@@ -107,10 +108,12 @@ class FittedModel:
 
     @property
     def terms(self) -> tuple[str, ...]:
+        """The name of each coefficient, but for the intercept."""
         return self.encoding.terms
 
     @property
     def classes(self) -> np.ndarray:
+        """The labels of the classes, in the order of the columns of `predict_proba`."""
         return self.encoding.classes.copy()
 
     @property
@@ -120,13 +123,31 @@ class FittedModel:
 
     @property
     def reference(self) -> Any:
+        """The class against which the others' log odds are taken."""
         return self.encoding.reference
 
     def predict_proba(self, data: Any, *, offset: Any = None, groups: Any = None) -> np.ndarray:
-        """The probability of each class, in `classes` order: one row for each row of data.
+        """Predict the probability of each class.
 
-        A row whose probabilities the training data do not determine gets NaN, with a warning. In a
-        model of groups, the positive class's is the row's share of its group.
+        In a model of groups, that of the positive class is the row's share of its group.
+
+        Parameters
+        ----------
+        data : array, sparse matrix, table or path
+            New rows. A table's columns are matched by name.
+        offset, groups : array or column name
+            Those of the new rows, if the fit had them. By default, the columns that the fit used.
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+            A column for each of `classes`. A row whose probabilities the training data do not
+            determine is NaN, with a warning.
+
+        Examples
+        --------
+        >>> fit.predict_proba(held_out[:1]).round(2)
+        array([[0.73, 0.27]])
         """
         design = self._design(data, offset, groups)
         return self._with_warning(self.design_proba(design), design)
@@ -134,9 +155,27 @@ class FittedModel:
     def predict(
         self, data: Any, threshold: float | None = None, *, offset: Any = None, groups: Any = None
     ) -> np.ndarray:
-        """The positive class where its probability exceeds `threshold`, or the likeliest class.
+        """Predict the label of each row: of three or more classes, the likeliest.
 
-        `threshold` is `default_threshold` unless given.
+        Parameters
+        ----------
+        data : array, sparse matrix, table or path
+            New rows. A table's columns are matched by name.
+        threshold : float
+            Of two classes, the positive one is predicted where its probability exceeds this. By
+            default it is `default_threshold`.
+        offset, groups : array or column name
+            Those of the new rows, if the fit had them. By default, the columns that the fit used.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The labels, with None where `predict_proba` gives NaN.
+
+        Examples
+        --------
+        >>> fit.predict(held_out[:4])
+        array([0, 0, 0, 0])
         """
         design = self._design(data, offset, groups)
         threshold = self.default_threshold if threshold is None else threshold
@@ -220,7 +259,25 @@ class FittedModel:
         return values[:, ::-1] if self.positive == self.encoding.classes[0] else values
 
     def decide(self, proba: np.ndarray, threshold: float | None = None) -> np.ndarray:
-        """The labels for these probabilities. A row of NaN gets None."""
+        """Turn probabilities into labels, as `predict` does.
+
+        Parameters
+        ----------
+        proba : ndarray of shape (n, K)
+            What `predict_proba` returned.
+        threshold : float
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The labels. A row of NaN gets None.
+
+        Examples
+        --------
+        >>> fit.decide(np.array([[0.7, 0.3]]), threshold=0.2)
+        array([1])
+        """
         threshold = self._checked_threshold(threshold)
         if len(self.encoding.classes) == 2:
             positive = int(self.encoding.classes[1] == self.positive)
@@ -246,6 +303,7 @@ class FittedModel:
                 "Leave it out, or fit one class against the rest."
             )
 
+    @documented
     def summary(
         self,
         cov: str | None = None,
@@ -254,13 +312,34 @@ class FittedModel:
         *,
         cluster: Any = None,
     ) -> Summary:
-        """The coefficients with errors, tests and intervals, and the fit statistics.
+        """Return the estimates with their errors, tests and intervals, and the fit statistics.
 
-        `cov` is "model" or "hc0" to "hc3"; by default "model", or "hc0" for weights or soft labels.
-        `cluster`, an array or a column name or a list of two, gives cluster-robust errors. `method`
-        is "wald", or "profile" for likelihood-ratio tests and intervals, the default after `firth`.
+        Robust errors are sandwich estimates [1]_.
 
-        >>> fit.summary(cluster="clinic").table
+        Parameters
+        ----------
+        method : {"wald", "profile"}
+            Wald tests and intervals, or likelihood-ratio tests and profile intervals [2]_. The
+            default is "wald", but "profile" after `firth`.
+
+        Returns
+        -------
+        Summary
+
+        References
+        ----------
+        .. [1] MacKinnon and White (1985), Some heteroskedasticity-consistent covariance matrix
+           estimators with improved finite sample properties.
+        .. [2] Venzon and Moolgavkar (1988), A method for computing profile-likelihood-based
+           confidence intervals.
+
+        Examples
+        --------
+        >>> fit.summary(cluster="site").table[["term", "estimate", "std_error"]].round(2)
+                term  estimate  std_error
+        0  Intercept      0.18       0.17
+        1       dose      2.03       0.37
+        2        age     -0.78       0.24
         """
         kept, is_default = self._summary, cov is None and cluster is None
         if kept is not None and is_default and method in (None, kept.method):

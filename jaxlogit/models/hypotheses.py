@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxlogit.data.checks import dense
+from jaxlogit.docstrings import documented
 from jaxlogit.engine.host import host_settings
 from jaxlogit.errors import warn
 from jaxlogit.inference import density, estimates, wald
@@ -23,13 +24,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@documented
 def covariance(
     fit: FittedModel, cov: str | None = None, *, cluster: object = None
 ) -> "pd.DataFrame":
-    """The covariance matrix of the estimates, labelled by the keys of `estimates`.
+    """Return the covariance matrix of the estimates.
 
-    `cov` and `cluster` are as in `summary`. The rows and columns of a term that is aliased or
-    diverges are NaN. Where the summary withholds all errors, so is everything, with a warning.
+    Returns
+    -------
+    DataFrame
+        Labelled by the keys of `estimates`. The row and column of a term that is aliased or
+        diverges are NaN. Where the summary withholds all errors, so is everything, with a warning.
+
+    Examples
+    --------
+    >>> fit.covariance().round(3)
+    term       Intercept   dose    age
+    term
+    Intercept      0.035  0.007  0.000
+    dose           0.007  0.083 -0.022
+    age            0.000 -0.022  0.047
     """
     import pandas as pd
 
@@ -47,9 +61,22 @@ def covariance(
 
 
 def design(fit: FittedModel, data: object = None) -> "pd.DataFrame":
-    """The model's terms for these rows, or by default for the training rows.
+    """Return the design matrix: the model's terms for some rows.
 
-    It has a column for each of `terms`, and none for the intercept. An incomplete row is NaN.
+    Parameters
+    ----------
+    data : array, sparse matrix, table or path
+        New rows. By default, the training rows.
+
+    Returns
+    -------
+    DataFrame
+        A column for each of `terms`, and none for the intercept. An incomplete row is NaN.
+
+    Examples
+    --------
+    >>> fit.design(held_out).shape
+    (200, 2)
     """
     import pandas as pd
 
@@ -67,17 +94,31 @@ def design(fit: FittedModel, data: object = None) -> "pd.DataFrame":
 
 
 def log_density(fit: FittedModel, b: Mapping[Hashable, ArrayLike]) -> jax.Array:
-    """The summed log-likelihood plus any prior, as a pure JAX function of a dict like `estimates`.
+    """Return the summed log-likelihood plus any prior, as pure JAX, for a sampler.
 
     A penalty counts as the prior that it amounts to, and Firth's term as Jeffreys's prior, so the
-    estimates are always its mode. It is computed in float64, and returned in JAX's default dtype.
+    estimates are always its mode.
 
-    >>> nuts = blackjax.window_adaptation(blackjax.nuts, fit.log_density)
+    Parameters
+    ----------
+    b : dict
+        A value for each key of `estimates`.
+
+    Returns
+    -------
+    scalar Array
+        It is computed in float64, and returned in JAX's default dtype.
+
+    Examples
+    --------
+    >>> print(f"{fit.log_density(fit.estimates):.1f} {fit.loglik:.1f}")
+    -89.4 -89.4
     """
     estimate = fit._training("log_density")
     return density.log_density(estimate, fit._named(), fit.loglik - estimate.loglik, b)
 
 
+@documented
 def delta_method(
     fit: FittedModel,
     function: Function,
@@ -86,25 +127,36 @@ def delta_method(
     *,
     cluster: object = None,
 ) -> Table:
-    """Any function of the estimates, with errors from its Jacobian.
+    """Estimate any function of the estimates, with errors from its Jacobian [1]_.
 
     Parameters
     ----------
-    function
+    function : function
         A JAX function of a dict like `estimates`. It returns a number, an array, or a dict of
         those, whose keys then name the table's rows.
-    cov, level, cluster
-        As in `summary`.
+
+    Returns
+    -------
+    Table
+        A row for each number, with the summary's columns.
+
+    References
+    ----------
+    .. [1] Oehlert (1992), A note on the delta method.
 
     Examples
     --------
-    >>> fit.delta_method(lambda b: -b["age"] / (2 * b["I(age ** 2)"])).table
+    >>> ratio = fit.delta_method(lambda b: b["age"] / b["dose"])
+    >>> ratio.table[["estimate", "std_error"]].round(2)
+       estimate  std_error
+    0     -0.39        0.1
     """
     errors = fit._errors_for(cov, cluster)
     with host_settings():
         return estimates.delta_method(fit._named(), errors, function, level)
 
 
+@documented
 def wald_test(
     fit: FittedModel,
     hypothesis: str | Sequence[str] | Function,
@@ -112,37 +164,61 @@ def wald_test(
     *,
     cluster: object = None,
 ) -> wald.ChiSquareTest:
-    """A joint Wald test, with its `statistic`, `df` and `p_value`.
+    """Test several restrictions on the estimates together, by Wald's chi-square statistic [1]_.
 
     Parameters
     ----------
-    hypothesis
+    hypothesis : str, list of str or function
         Terms whose coefficients are all zero under the null, written as in the formula or in the
         summary; or a function, as in `delta_method`, that is zero under the null.
-    cov, cluster
-        As in `summary`.
+
+    Returns
+    -------
+    ChiSquareTest
+        The `statistic`, `df` and `p_value`.
+
+    References
+    ----------
+    .. [1] Wald (1943), Tests of statistical hypotheses concerning several parameters when the
+       number of observations is large.
 
     Examples
     --------
-    >>> fit.wald_test("C(race) + age:smoke", cluster="clinic").p_value
-    >>> fit.wald_test(lambda b: b["C(race)[T.2]"] - b["C(race)[T.3]"]).p_value
+    >>> fit.wald_test("dose + age").df
+    2
     """
     errors = fit._errors_for(cov, cluster)
     with host_settings():
         return wald.wald_test(fit._named(), errors, hypothesis)
 
 
+@documented
 def anova(
     fit: FittedModel, cov: str | None = None, method: str | None = None, *, cluster: object = None
 ) -> Table:
-    """A type II test of each term: after all the others, but for interactions that contain it.
+    """Test each term after all the others, but for interactions that contain it: type II [1]_.
 
     Parameters
     ----------
-    cov, cluster
-        As in `summary`. Robust errors imply Wald tests.
-    method
-        "lr" for likelihood ratios, or "wald". By default the first, wherever it is defined.
+    method : {"lr", "wald"}
+        Likelihood ratios or Wald tests. By default the first, wherever they are defined. Robust
+        errors imply Wald tests.
+
+    Returns
+    -------
+    Table
+        A row for each term, with its `statistic`, `df` and `p_value`.
+
+    References
+    ----------
+    .. [1] Fox and Weisberg (2019), An R Companion to Applied Regression.
+
+    Examples
+    --------
+    >>> fit.anova().table[["term", "statistic", "df"]].round(1)
+       term  statistic  df
+    0  dose       90.9   1
+    1   age       15.5   1
     """
     with fit._rows("anova") as estimate:
         is_model_based = kind_of(estimate, cov, cluster) == "model"

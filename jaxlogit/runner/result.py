@@ -139,6 +139,7 @@ class Experiment:
             setattr(self, name, table.sort_values("run", kind="stable", ignore_index=True))
 
     def judge_claims(self) -> None:
+        """Check each of the config's claims against the runs, if they are complete."""
         self.claims = [judge(each, self.runs) for each in self.config.expect if self.complete]
 
     def to_json(self) -> dict[str, Any]:

@@ -39,7 +39,33 @@ class Numbers(Mapping[str, Any]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Numbers):
-    """How well a model predicts some labelled rows."""
+    """What `Fit.evaluate` returns: how well a model predicts some labelled rows.
+
+    It prints as a report, and its numbers can also be read by key.
+
+    Attributes
+    ----------
+    log_loss, brier : float
+        The mean negative log-likelihood, and the mean squared error of the probabilities.
+    accuracy : float
+        The share of rows whose label is predicted rightly.
+    auc : float
+        The area under the ROC curve. For three or more classes, the mean of each against the rest.
+    auc_interval : (float, float)
+        DeLong's interval for it, which is NaN if the rows show no variation.
+    level : float
+        The coverage of that interval.
+    n_rows, n_dropped : int
+        How many rows were used, and how many were left out.
+    curves : dict of Curve
+        What the plots are drawn from: for the positive class, or for each of three or more.
+    bins : int
+        How many bins the calibration uses.
+    classes : list
+        The labels of the classes.
+    weighted_by : str or None
+        The column of sampling weights, or "weights" for an array.
+    """
 
     log_loss: float
     accuracy: float
@@ -47,13 +73,13 @@ class Evaluation(Numbers):
     brier: float
     n_rows: int
     n_dropped: int
-    curves: dict[Any, Curve]  # for the positive class, or for each of three or more
+    curves: dict[Any, Curve]
     bins: int
-    auc_interval: tuple[float, float]  # DeLong's; NaN if the rows show no variation
+    auc_interval: tuple[float, float]
     level: float
     classes: list[object]
     _confusion: np.ndarray
-    weighted_by: str | None = None  # the column of sampling weights, or "weights" for an array
+    weighted_by: str | None = None
 
     _keys = (
         *("log_loss", "accuracy", "auc", "auc_interval", "brier", "confusion_matrix"),
@@ -90,12 +116,15 @@ class Evaluation(Numbers):
         return self._plot("roc", "precision_recall", "calibration")
 
     def plot_roc(self) -> "Figure":
+        """The ROC curve alone."""
         return self._plot("roc")
 
     def plot_precision_recall(self) -> "Figure":
+        """The precision-recall curve alone."""
         return self._plot("precision_recall")
 
     def plot_calibration(self) -> "Figure":
+        """The calibration curve alone."""
         return self._plot("calibration")
 
     def _plot(self, *panels: str) -> "Figure":
@@ -127,13 +156,29 @@ class Evaluation(Numbers):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Threshold(Numbers):
-    """A threshold for `predict` and what it does, or None where no threshold is good enough.
+    """What `Fit.threshold` returns: a threshold for `predict`, and what it achieves.
 
-    `precision`, `recall` and `cost` are as observed on the held-out rows. The interval of the
-    required one is its guarantee, from the requirement to 1.
+    It prints as a report, and its numbers can also be read by key.
+
+    Attributes
+    ----------
+    threshold : float or None
+        The threshold, or None if none attains the requirement.
+    goal : {"precision", "recall", "costs"}
+        What was asked for.
+    required, confidence
+        The value that was asked for, and with what probability it must hold.
+    positive : label
+        The class that is predicted above the threshold.
+    precision, recall, cost : float or None
+        As observed on the held-out rows. The cost is per row.
+    precision_interval, recall_interval : (float, float) or None
+        That of the required one is its guarantee, from the requirement to 1.
+    weighted_by : str or None
+        The column of sampling weights, or "weights" for an array.
     """
 
-    goal: str  # "precision", "recall" or "costs"
+    goal: str
     required: Any
     confidence: float | None
     positive: Any
@@ -143,8 +188,8 @@ class Threshold(Numbers):
     recall: float | None = None
     precision_interval: tuple[float, float] | None = None
     recall_interval: tuple[float, float] | None = None
-    cost: float | None = None  # per row
-    weighted_by: str | None = None  # as in an Evaluation
+    cost: float | None = None
+    weighted_by: str | None = None
 
     _keys = (
         *("threshold", "attained", "goal", "required", "confidence"),
@@ -175,6 +220,7 @@ class Threshold(Numbers):
 
     @property
     def attained(self) -> bool:
+        """Whether any threshold meets the requirement."""
         return self.threshold is not None
 
     def __bool__(self) -> bool:

@@ -14,7 +14,7 @@ from jaxlogit.core.objective import Objective, Point
 from jaxlogit.core.row_derivatives import GRADIENT_ALONE, HESSIAN
 from jaxlogit.core.row_model import RowModel
 from jaxlogit.engine import tuning
-from jaxlogit.engine.sources.blocks import design_of
+from jaxlogit.engine.sources.blocks import design_of, times
 from jaxlogit.engine.sources.compiled_row import row_terms
 from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.engine.sources.source import Source
@@ -143,4 +143,4 @@ class _Part:
         return coef @ self.transposed if self.is_dense else (self.design @ coef.T).T
 
     def _sums(self, values: np.ndarray, transposed: np.ndarray) -> np.ndarray:
-        return values @ transposed.T if self.is_dense else (transposed @ values.T).T
+        return times(values, transposed.T) if self.is_dense else (transposed @ values.T).T

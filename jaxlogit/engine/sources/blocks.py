@@ -171,10 +171,13 @@ def write_design(X: np.ndarray, frame: Frame, design: np.ndarray) -> None:
 
 def times(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Return values @ matrix as one product, however many leading axes the values have."""
-    if values.ndim <= 2:
-        return values @ matrix
-    flat = values.reshape(math.prod(values.shape[:-1]), values.shape[-1]) @ matrix
-    return flat.reshape(*values.shape[:-1], matrix.shape[1])
+    if values.ndim > 2:
+        flat = times(values.reshape(math.prod(values.shape[:-1]), values.shape[-1]), matrix)
+        return flat.reshape(*values.shape[:-1], matrix.shape[1])
+    # `@` keeps other threads out of the interpreter unless its result has over 500 entries.
+    # `dot` never does, but it would copy a matrix that has gaps.
+    is_whole = isinstance(matrix, np.ndarray) and matrix.flags.forc
+    return np.dot(values, matrix) if is_whole else values @ matrix
 
 
 def times_rows(coefficients: np.ndarray, X: np.ndarray) -> np.ndarray:

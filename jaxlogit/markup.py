@@ -12,18 +12,34 @@ from jaxlogit.text import printable
 
 Columns = Sequence[Sequence[object]]  # each with its title first
 
-# pdflatex has Greek letters only in mathematics, and none of those that look like Latin ones.
-_SMALL = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
-_CAPITAL = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-_GREEK = {
-    unicodedata.lookup(f"GREEK {case} LETTER {name.upper().replace('LAMBDA', 'LAMDA')}"): name
-    for case, names in (("SMALL", f"{_SMALL} upsilon phi chi psi omega"), ("CAPITAL", _CAPITAL))
-    for name in names.split()
+# pdfLaTeX stops at these, which are common in labels such as "age ≥ 65", so they are mathematics.
+_SYMBOLS = {
+    **{
+        unicodedata.lookup(f"GREEK {case} LETTER {name.replace('mbd', 'md')}"): rf"\{name}"
+        for case, names in [
+            ("SMALL", "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"),
+            ("SMALL", "pi rho sigma tau upsilon phi chi psi omega"),
+            ("CAPITAL", "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"),
+        ]
+        for name in names.split()
+    },
+    **{sign: f"^{digit}" for digit, sign in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    **{sign: f"_{digit}" for digit, sign in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+    "≤": r"\leq",
+    "≥": r"\geq",
+    "≠": r"\neq",
+    "≈": r"\approx",
+    "∞": r"\infty",
+    "±": r"\pm",
+    "\N{INCREMENT}": r"\Delta",
+    "\N{MINUS SIGN}": "-",
+    "\N{SUPERSCRIPT MINUS}": "^-",
+    "\N{SUPERSCRIPT PLUS SIGN}": "^+",
+    "\N{MULTIPLICATION SIGN}": r"\times",
 }
 _LATEX = str.maketrans(
     {sign: rf"\{sign}" for sign in "&%$#_{}"}
     | {sign: f"{{{sign}}}" for sign in "[]*`"}  # after a line break, or in a ligature, they act
-    | {sign: rf"$\{name}$" for sign, name in (_GREEK | {"≤": "leq", "≥": "geq"}).items()}
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -31,9 +47,9 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "\N{MULTIPLICATION SIGN}": r"$\times$",
+        '"': r'\texttt{"}',  # which the text font would print as a closing quote
     }
+    | {sign: f"${command}$" for sign, command in _SYMBOLS.items()}
 )
 # Parentheses act only after a bracket, and escaped ones would open mathematics.
 _MARKDOWN = str.maketrans(

@@ -1,14 +1,16 @@
-"""Standard errors. A result is their vector, the intercept's first."""
+"""Standard errors, whose result is their vector with the intercept's first; and effects."""
 
+import time
 from functools import partial
 
 import datasets
 import numpy as np
 from fits import with_ones
-from harness import OURS, TOLERANCES, Contender, Job
+from harness import OURS, TOLERANCES, Contender, Job, Timed
 from scipy.special import expit
 
 REPLICATES = 1000
+EFFECT_ROWS, GRID = 500_000, np.linspace(-1, 1, 50)
 
 
 def our_summary(X, y):
@@ -123,6 +125,54 @@ def overlapping_classes(n, d, classes):
     return {"X": X, "y": (z + rng.gumbel(size=z.shape)).argmax(axis=1)}
 
 
+def only_the_fit(X, y):
+    from jaxlogit import fit
+
+    return lambda _: fit(X, y).theta
+
+
+def our_effects(question, X, y):
+    """The fit is untimed. Each call takes a new one's covariance, which a fit would keep."""
+    import pandas  # noqa: F401
+
+    from jaxlogit import fit
+
+    def call(_):
+        fitted, start = fit(X, y), time.perf_counter()
+        return Timed(question(fitted).table.estimate.to_numpy(), time.perf_counter() - start)
+
+    return call
+
+
+def curve(fitted):
+    return fitted.predictions(at={"x0": GRID})
+
+
+def by_subgroup(fitted):
+    return fitted.margins(by=np.arange(EFFECT_ROWS) % 4)
+
+
+def same_first_effect(question, X, y):
+    """The first row of the table against its closed form. The peer is the fit, which is given."""
+    theta = only_the_fit(X, y)(None)
+    z, slope = with_ones(X) @ theta[0], theta[0, 1]
+    expected = (
+        expit(z + slope * (GRID[0] - X[:, 0])).mean()
+        if question is curve
+        else slope * (expit(z) * expit(-z))[::4].mean()
+    )
+    return lambda found: 0 if found.ndim == 2 else abs(found[0] / expected - 1) / 1e-6
+
+
+def effects_job(title, question):
+    contenders = {
+        OURS: Contender(partial(our_effects, question)),
+        "the fit itself": Contender(only_the_fit),
+    }
+    data = partial(datasets.binary, EFFECT_ROWS, 50)
+    return Job(f"{title}, 500k x 50", 0.2, data, contenders, partial(same_first_effect, question))
+
+
 TALL = partial(datasets.binary, 10**6, 100)
 JOBS = {
     "summary": Job(
@@ -153,6 +203,8 @@ JOBS = {
         {OURS: Contender(our_firth), "firthmodels": Contender(firthmodels_summary, TOLERANCES[1:])},
         same_limits,
     ),
+    "predictions": effects_job("predictions over 50 values", curve),
+    "margins": effects_job("margins in four subgroups", by_subgroup),
     "bootstrap": Job(
         "1,000 bootstrap fits, 2,000 x 15",
         20,

@@ -3,6 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
 from typing import NamedTuple
 
@@ -163,8 +164,11 @@ def withholding(
 
 
 def unknown_key(key: object, keys: list[Hashable]) -> ValueError:
-    form = " Each key is a pair, (class, term)." * isinstance(keys[0], tuple)
-    return ValueError(f"There is no estimate named {key!r}.{form} {suggest(key, keys)}")
+    advice = suggest(key, keys)
+    if isinstance(keys[0], tuple):
+        nearest = max(keys, key=lambda each: SequenceMatcher(None, str(key), str(each)).ratio())
+        advice = f"Each key is a pair, (class, term), such as {nearest!r}."
+    return ValueError(f"There is no estimate named {key!r}. {advice}")
 
 
 def _flattened(result: object, name: str) -> tuple[list[str], jax.Array]:

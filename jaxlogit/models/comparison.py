@@ -264,7 +264,7 @@ def _statistics(summaries: list[Summary]) -> dict[str, list[str]]:
 
 def _notes(summaries: Mapping[str, Summary]) -> list[str]:
     """Return what each model is, and why any of its cells is empty. What all share is said once."""
-    said: dict[str, list[str]] = {}
+    said: dict[str, list[str]] = {f"{each.heading[0]}.": [] for each in summaries.values()}
     for name, summary in summaries.items():
         title, fitting = summary.heading[:2]
         lines = (

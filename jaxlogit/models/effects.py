@@ -27,6 +27,7 @@ At = Mapping[str, object] | Sequence[str] | str | None
 Variables = dict[str, tuple[object, ...]]  # what tells a plot's rows apart
 _AT_LIMIT = "The classes are separated, so a probability of 0 or 1 has no error or interval."
 _MOST_PRINTED, _HEAD = 1000, 20  # rows; and how many of more are shown
+_MOST_POINTS = 100  # new rows, for each to be named in a plot
 _MOST_PLOTTED = 10_000  # new rows, for their variables to be kept
 
 
@@ -57,7 +58,7 @@ class Predictions(Table):
     def plot(self) -> "Figure":
         """A curve with its band over a number, or points with intervals over a category.
 
-        Any other variables, and the classes, each have a line.
+        Any other variables have lines. So do the classes, or beside those, panels.
         """
         from jaxlogit.plots.effects import plot_effects
 
@@ -152,7 +153,9 @@ def predictions(
         outcome += f" of {fit.encoding.target or 'y'} = {fit.positive}"
     if data is not None:
         if at is not None or by is not None:
-            raise ValueError("at and by average over the training rows. Leave out them, or data.")
+            raise ValueError(
+                "at and by average over the training rows. Give them or data, not both."
+            )
         return _of_rows(fit, data, offset, cov, cluster, level, outcome)
     if offset is not None:
         raise ValueError("offset is for new rows. The training rows keep their own.")
@@ -238,13 +241,14 @@ def _of_rows(
     labels = {"class": tuple(k for k in outcome_labels(fit.encoding) for _ in range(n))}
     columns = (labels if C > 1 else {}) | {"term": tuple(range(n)) * C}
     varying = {name: values * C for name, values in _varying(fit, data).items()}
+    rows = tuple(map(str, range(n)) if n <= _MOST_POINTS else range(n))  # text gets no curve
     return Predictions(
         (*fit._named().summary.about, errors.described("Probabilities of new rows")),
         columns | numbers,
         level,
         (*errors.notes, *[_AT_LIMIT] * bool(fit.separated)),
         outcome,
-        (labels if C > 1 else {}) | (varying or {"row": columns["term"]}),
+        (labels if C > 1 else {}) | (varying or {"row": rows * C}),
         pandas_index(data),
     )
 

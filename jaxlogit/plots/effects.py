@@ -26,7 +26,8 @@ def plot_effects(
 ) -> Figure:
     """Draw each row against the first number that varies, or else the first category.
 
-    The other `variables` tell lines apart. Where `no_effect` is 1, the scale is logarithmic.
+    The other `variables` tell lines apart, but a few classes get panels if there are lines besides.
+    Where `no_effect` is 1, the scale is logarithmic.
     """
     n = len(table.columns["estimate"])
     sizes = {name: len(set(values)) for name, values in variables.items()}
@@ -34,6 +35,8 @@ def plot_effects(
     numbers = [name for name in names if name != "class" and _is_continuous(variables[name])]
     across = next(iter([*numbers, *names, *variables]))
     others = [name for name in names if name != across]
+    if panels is None and others[1:] and others[-1] == "class" and sizes["class"] <= _MOST_PANELS:
+        panels = [spelt(each) for each in variables[others.pop()]]
     lines = [", ".join(spelt(variables[name][j]) for name in others) for j in range(n)]
     panels = [""] * n if panels is None else panels
     titles, legend = list(dict.fromkeys(panels)), list(dict.fromkeys(lines))
@@ -46,7 +49,7 @@ def plot_effects(
         if count > most:
             raise ValueError(f"The plot would have {count:,} {what}, and the limit is {most}.")
 
-    width = min(len(titles), 3)
+    width = 2 if len(titles) == 4 else min(len(titles), 3)
     figure, _ = new_figure(width, math.ceil(len(titles) / width))
     figure.set_figheight(0.8 + 3.2 * math.ceil(len(titles) / width))
     places = {level: place for place, level in enumerate(dict.fromkeys(variables[across]))}

@@ -251,6 +251,10 @@ def test_plots_show_curves_points_and_panels(fit):
     )
     rows = real("fair").iloc[[0] * 5].assign(age=range(25, 30))
     assert fit.predictions(rows).plot().axes[0].get_xlabel() == "age"
+    (axes,) = fit.predictions(real("fair")[:8]).plot().axes
+    assert axes.lines[0].get_linestyle() == "None"  # unrelated rows are not joined
+    classes = jl.fit(real("fair"), "religious ~ age + kids").predictions(at="age", by="kids")
+    assert [(x.get_title(), len(x.lines)) for x in classes.plot().axes] == [(k, 2) for k in "1234"]
     panels = fit.margins(variables=["kids", "educ"], at="age", scale="ratio").plot().axes
     assert [(x.get_title(), x.get_yscale()) for x in panels] == [("kids", "log"), ("educ", "log")]
     assert len(fit.plot(fit.margins(by="kids")).legends[0].get_texts()) == 2

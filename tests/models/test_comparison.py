@@ -94,6 +94,17 @@ def test_users_text_stays_text_in_every_export(name):
         assert len({line.count("&") for line in latex.splitlines() if "&" in line}) == 1
 
 
+def test_latex_sets_as_mathematics_the_signs_that_would_stop_it(data):
+    label = "λΔ ≥ 5 m⁴, CO₂"
+    latex = jl.table(jl.fit(data, "y ~ age"), labels={"age": label}).to_latex()
+    assert r"$\lambda$$\Delta$ $\geq$ 5 m$^4$, CO$_2$" in latex
+
+
+def test_the_notes_name_all_models_before_what_they_share(data):
+    notes = jl.table([jl.fit(data, f"{y} ~ age") for y in ("y", "race")]).notes
+    assert [note[:8] for note in notes[1:4]] == ["Model 1:", "Model 2:", "Maximum "]
+
+
 def test_mistakes_are_named(data):
     fit = jl.fit(data, "y ~ age")
     with pytest.raises(ValueError, match="takes a fit"):

@@ -20,7 +20,7 @@ from jaxlogit.runner.truth import Truth, rescaled, true_values
 
 
 @dataclass(frozen=True)
-class Part:
+class SampleRows:
     """Some rows: as `fit` takes them, and encoded."""
 
     data: Any
@@ -29,7 +29,7 @@ class Part:
     dataset: Dataset
 
     @classmethod
-    def of(cls, data: Any, target: Any, keywords: dict[str, Any], is_ordered: bool) -> "Part":
+    def of(cls, data: Any, target: Any, keywords: dict[str, Any], is_ordered: bool) -> "SampleRows":
         options = (OrderedDataOptions if is_ordered else DataOptions)(**keywords)
         with load(data, target, options, stream=False) as dataset:
             return cls(data, target, keywords, dataset)
@@ -59,8 +59,8 @@ class Sample:
     """One data set. A metric reads `X`, `y`, `X_test`, `y_test`, `truth` and `seed`."""
 
     seed: int
-    train: Part
-    test: Part | None
+    train: SampleRows
+    test: SampleRows | None
     truth: Truth | None
     whole: Dataset  # before splitting and scaling
     training_rows: np.ndarray
@@ -111,18 +111,18 @@ def make_sample(
     if data.generator:
         draw = generator or partial(gaussian, Gaussian(**data.settings))
         X, y, given = drawn(draw, own_seed, data.target)
-        whole = Part.of(X, y, keywords, is_ordered)
+        whole = SampleRows.of(X, y, keywords, is_ordered)
         truth = true_values(given, whole.dataset.encoding.terms)
         if truth is not None and generator is None and whole.dataset.encoding.positive == 0:
             truth = {term: -value for term, value in truth.items()}
     else:
-        whole = Part.of(
+        whole = SampleRows.of(
             data.file or _named(data.name), data.target or "target", keywords, is_ordered
         )
     train, test, rows = whole, None, np.arange(len(whole.dataset.y))
     if data.holdout:
         rows, others = _split(whole.dataset, data.holdout, own_seed)
-        train = Part.of(*_take(whole, rows), keywords, is_ordered)
+        train = SampleRows.of(*_take(whole, rows), keywords, is_ordered)
         held_out = _take(whole, others)
         try:
             labelled = load_held_out(train.dataset.encoding, *held_out)
@@ -130,7 +130,7 @@ def make_sample(
             remedy = "" if data.is_simulation else " Or change data.seed."
             raise DataError(f"Among the held-out rows: {error}{remedy}") from error
         groups = data.groups and whole.dataset.groups[others]
-        test = Part(*held_out, {}, replace(labelled, groups=groups))
+        test = SampleRows(*held_out, {}, replace(labelled, groups=groups))
     if data.scale:
         centre, spread = _moments(train.dataset)
         train, test = _scaled(train, centre, spread), test and _scaled(test, centre, spread)
@@ -138,7 +138,7 @@ def make_sample(
         kept = {"intercept": encoding.intercept, "class_weight": data.class_weight}
         role = "reference" if encoding.positive is None else "positive"
         kept[role] = None if is_ordered and role == "reference" else getattr(encoding, role)
-        train = Part.of(train.data, train.target, train.keywords | kept, is_ordered)
+        train = SampleRows.of(train.data, train.target, train.keywords | kept, is_ordered)
         truth = truth and rescaled(truth, encoding.terms, centre, spread)
     return Sample(seed, train, test, truth, whole.dataset, rows)
 
@@ -178,7 +178,7 @@ def _group_codes(dataset: Dataset) -> np.ndarray:
     return codes
 
 
-def _take(part: Part, rows: np.ndarray) -> tuple[Any, Any]:
+def _take(part: SampleRows, rows: np.ndarray) -> tuple[Any, Any]:
     table, kept, target = part.dataset.table, part.dataset.kept, part.target
     given = rows if kept is None else np.flatnonzero(kept)[rows]
     data = part.data[given] if table is None else table.iloc[rows]
@@ -193,7 +193,7 @@ def _moments(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     return centre, np.where(spread > 0, spread, 1)
 
 
-def _scaled(part: Part, centre: np.ndarray, spread: np.ndarray) -> Part:
+def _scaled(part: SampleRows, centre: np.ndarray, spread: np.ndarray) -> SampleRows:
     """The terms become plain columns."""
     dataset, encoding = part.dataset.without_class_weight(), part.dataset.encoding
     X = (dense(dataset.X) - centre) / spread
@@ -201,4 +201,4 @@ def _scaled(part: Part, centre: np.ndarray, spread: np.ndarray) -> Part:
     if dataset.soft:
         del columns["trials"]
     data = X if dataset.table is None else pd.DataFrame(X, columns=list(encoding.terms))
-    return Part(data, part.labels, columns, replace(dataset, X=X))
+    return SampleRows(data, part.labels, columns, replace(dataset, X=X))

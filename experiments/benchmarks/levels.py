@@ -91,8 +91,8 @@ def separated(n, d, classes, is_complete, seed=0):
     """Overlapping labels, and separated ones: by hyperplanes, or by a dummy that one class has."""
     rng = np.random.default_rng(seed)
     X = datasets.columns(rng, n, d)
+    z = datasets.scores(rng, X[:, :-1], classes)
     X[:, -1] = rng.random(n) < 0.01
-    z = datasets.scores(rng, X, classes)
     overlapping = (z + rng.gumbel(size=z.shape)).argmax(axis=1)
     y = z.argmax(axis=1) if is_complete else np.where(X[:, -1] == 1, 1, overlapping)
     return {"X": X, "y": y, "overlapping": overlapping}

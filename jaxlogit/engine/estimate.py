@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlogit.core.layout import Layout
 from jaxlogit.core.objective import Objective
+from jaxlogit.engine.directions import Separation
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.solvers.drivers import Run
@@ -60,6 +61,7 @@ class Estimate:
     run: Run
     aliased: np.ndarray  # shaped like theta
     diverging: np.ndarray  # likewise: +1, -1 or 0, in the data's units
+    separation: Separation | None = None  # where that is why they diverge
 
     @classmethod
     def regular(cls, problem: Problem, objective: Objective[Source], run: Run) -> "Estimate":

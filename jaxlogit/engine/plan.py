@@ -81,7 +81,8 @@ def plan(
                 "working_set", is_concave, stride=max(stride, 1), starts_on_sample=stride > 1
             )
         return Plan("proximal_newton", is_concave)
-    if solver == "newton" or (solver == "auto" and n * size**2 <= tuning.NEWTON_WORK):
+    is_cheap = n * size**2 <= tuning.NEWTON_WORK or has_sparse_hessian(objective)
+    if solver == "newton" or (solver == "auto" and is_cheap):
         return Plan("newton", is_concave)
     if solver != "auto":
         return Plan(
@@ -130,6 +131,29 @@ def span_columns(objective: Objective[Source]) -> np.ndarray:
     """Return the columns, (p,), that have a ridge and are free to move."""
     penalty = objective.penalty
     return ~objective.layout.columns_in((penalty.ridge == 0) | ~penalty.free)
+
+
+def has_sparse_hessian(objective: Objective) -> bool:
+    """Whether the Hessian is best kept sparse. With a penalty on the levels, none is needed."""
+    penalty, source = objective.penalty, objective.rows
+    return bool(
+        objective.layout.size > tuning.SPARSE_GRAM
+        and isinstance(source, Source)
+        and objective.prior is None
+        and (~penalty.unpenalised).sum() < tuning.SPARSE_GRAM
+        and not penalty.shiftable.any()
+        and source.has_sparse_gram
+    )
+
+
+def working_rows(objective: Objective[Source]) -> int:
+    """Return in how many rows to seek separation first; 0 if they would be too large a share."""
+    count = max(
+        tuning.WORKING_ROWS * objective.layout.size,
+        tuning.SAMPLE_ROWS // 4,
+        objective.rows.n_rows // 128,
+    )
+    return count * (objective.rows.can_take and 8 * count <= objective.rows.n_rows)
 
 
 def is_ample(objective: Objective[Source], stride: int) -> bool:

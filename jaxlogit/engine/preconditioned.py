@@ -6,8 +6,9 @@ and Nocedal, 2011). A sample that misleads costs time, never accuracy.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from jaxlogit.solvers.lbfgs import LBFGS
 from jaxlogit.solvers.loop import Code, State, Stopping
 from jaxlogit.solvers.preconditioners import Cholesky, PerClass, Preconditioner, preconditioner_of
 
+GivesUp: TypeAlias = Callable[[int, Run], bool]  # after so many Hessians
+
 _SINGLE_PIVOT = 1e-5  # float32 cannot resolve a smaller one
 _SINGLE_HESSIANS = 8  # after which float32 is suspected of being the trouble
 _NEAR = 0.1  # an error below which the Hessian has all but stopped changing
@@ -33,9 +36,9 @@ def preconditioned(
     plan: Plan,
     stopping: Stopping,
     first: Point,
-    most_hessians: float,
+    gives_up: GivesUp,
 ) -> Run:
-    """Minimise from a point already evaluated. Past `most_hessians`, leave the run RUNNING.
+    """Minimise from a point already evaluated. If it `gives_up`, leave the run RUNNING.
 
     `passes` is the objective for gradients, and `sample` holds the plan's share of its rows.
     """
@@ -55,13 +58,13 @@ def preconditioned(
             return run
     is_held = layout.by_column(layout.columns_in(penalty.free)) & ~penalty.free
     if plan.hessian.hessian == "full" or not is_held.any():
-        return _Descent(objective, passes, sample, plan).run(stopping, run, most_hessians)
+        return _Descent(objective, passes, sample, plan).run(stopping, run, gives_up)
 
     # Blocks for each class suit the model far better with no class held as the reference.
     free = penalty.free | is_held
     objective, passes = objective.with_free(free), passes.with_free(free)
     run = run._replace(point=passes.evaluate(run.point.theta))
-    run = _Descent(objective, passes, sample, plan).run(stopping, run, most_hessians)
+    run = _Descent(objective, passes, sample, plan).run(stopping, run, gives_up)
     point = run.point._replace(
         theta=layout.relative_to(run.point.theta, is_held),
         gradient=run.point.gradient * penalty.free,
@@ -95,7 +98,7 @@ class _Descent:
         self.centred = objective.penalty.shiftable & (objective.prior is None)
         self.is_full = plan.hessian.hessian == "full"
 
-    def run(self, stopping: Stopping, run: Run, most_hessians: float = math.inf) -> Run:
+    def run(self, stopping: Stopping, run: Run, gives_up: GivesUp = lambda *_: False) -> Run:
         layout, run = self.objective.layout, run._replace(code=Code.RUNNING)
         if not np.isfinite(run.point.gradient).all():
             return run._replace(code=Code.DIVERGED)
@@ -105,7 +108,7 @@ class _Descent:
             run = run._replace(point=self.passes.evaluate(theta))
         depth = 10 if self.is_full or layout.size > tuning.SHORT_HISTORY else 30
         ahead, hessians = run.point.theta, 0
-        while run.code == Code.RUNNING and hessians < most_hessians:
+        while run.code == Code.RUNNING and not gives_up(hessians, run):
             preconditioner, point = self._hessian_at(ahead, is_precise=stopping.tol < _SINGLE_PIVOT)
             if self.plan.stride == 1 and hessians and point.value < run.point.value:
                 run = run._replace(point=point, steps=run.steps + 1)  # its pass was a step as well
@@ -122,6 +125,7 @@ class _Descent:
             first_error = monitor.errors[0] if monitor.errors else 0
             if self.is_full and (self.plan.stride > 1 or hessians > _SINGLE_HESSIANS):
                 was_stale = first_error > _NEAR and is_ample(self.objective, self.plan.stride)
+                was_stale &= hessians < _SINGLE_HESSIANS  # or else the sample misleads
                 self.plan = self.plan if was_stale else self.plan.finer()
             elif not self.is_full and run.code == Code.STALLED and run.error < first_error / 2:
                 # No exact Hessian is in reach, but a new one is.

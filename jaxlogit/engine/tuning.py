@@ -26,6 +26,11 @@ HESSIAN_CELLS = 2**24  # in any Hessian; past this, only its diagonal is taken
 COSTLY_HESSIAN = 100  # passes; a ridge fit then tries the diagonal first
 SHORT_HISTORY = 20_000  # coefficients, past which 30 L-BFGS pairs cost more than a pass
 
+# Many levels, and separation: "separated-levels", "complete", "quasi" and "complete-classes".
+SPARSE_GRAM = 256  # unpenalised coefficients, from which eliminating levels beats a dense Hessian
+SPARSE_ENTRIES = 6  # in a row, at most, beside its columns that are mostly full
+WORKING_ROWS = 6  # for each coefficient, in the rows that separation is first sought in
+
 # Groups: "conditional".
 GROUP_CELLS = 2**12  # scores in one call of a compiled group function
 GROUP_WIDTH = 4  # a row's share of that function's work, in the inputs of a single row's

@@ -33,7 +33,7 @@ def verdict(
     solve: Callable[[Objective[Source]], Run],
 ) -> Estimate:
     """Return the Estimate for a run. `solve` repeats it, should aliased columns have to go."""
-    if run.code != Code.CONVERGED or not np.isfinite(run.point.gradient.sum()):
+    if run.code not in (Code.CONVERGED, Code.RUNNING) or not np.isfinite(run.point.gradient.sum()):
         problem.refuse_unusable_columns()
     own = Estimate.regular(problem, objective, run)
     if run.code != Code.DIVERGED and (best := _optimum(own)) is not own:
@@ -111,7 +111,6 @@ def _optimum(own: Estimate) -> Estimate:
         if doubts and further.code == Code.CONVERGED:
             is_regular_so_far = is_regular(objective, further.point)
     if not is_regular_so_far and can_diagnose(objective):
-        problem.refuse_unusable_columns()
         best = diagnose(best, _TIGHT)
     elif not is_regular_so_far and can_prove and run.code == Code.CONVERGED:
         raise DataError(

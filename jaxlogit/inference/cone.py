@@ -3,6 +3,7 @@
 import numpy as np
 
 _TOLERANCE = 1e-6  # the distance from the cone that a unit vector may have
+_MANY_CELLS = 2**16
 
 
 def unit_vectors(vectors: np.ndarray) -> np.ndarray:
@@ -10,10 +11,11 @@ def unit_vectors(vectors: np.ndarray) -> np.ndarray:
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).round(12) + 0.0
 
 
-def outermost(generators: np.ndarray, axis: np.ndarray, most: int) -> np.ndarray:
-    """Return at most so many distinct generators, those furthest from the axis first."""
-    distinct = np.unique(generators, axis=0)
-    return distinct[np.argsort(distinct @ axis)[:most]]
+def outermost(generators: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    """Return the distinct generators, those furthest from the axis first."""
+    keys = np.vecdot(generators, np.random.default_rng(0).normal(size=len(axis)))
+    distinct = np.unique(keys, return_index=True)[1]
+    return generators[distinct[np.argsort((generators @ axis)[distinct])]]
 
 
 def simplified(generators: np.ndarray, axis: np.ndarray) -> np.ndarray:
@@ -24,6 +26,10 @@ def simplified(generators: np.ndarray, axis: np.ndarray) -> np.ndarray:
     """
     from scipy.linalg import qr
 
+    # The outermost few of a great many usually show that there are more edges.
+    few = generators[: 4 * len(axis)]
+    if generators.size > max(_MANY_CELLS, few.size) and len(simplified(few, axis)) > len(axis):
+        return generators
     heights = np.maximum(generators @ axis, 1e-12)
     edges = generators[qr(generators.T / heights, mode="r", pivoting=True)[1][: len(axis)]]
     return edges if _made_of(edges, generators).all() else generators

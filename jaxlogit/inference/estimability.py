@@ -11,7 +11,7 @@ import numpy as np
 from jaxlogit.core.layout import Layout
 from jaxlogit.engine import tuning
 from jaxlogit.engine.estimate import Estimate
-from jaxlogit.engine.sources.blocks import DesignBlock
+from jaxlogit.engine.sources.blocks import StoredBlock
 from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.engine.sources.source import Matrix
 from jaxlogit.inference.information import identified
@@ -38,7 +38,7 @@ class Span(NamedTuple):
         kept = layout.columns_in(identified(estimate) & estimate.objective.penalty.unpenalised)
         kept[0] |= model.signature.outcome == "ordered" and layout.n_params > 0
 
-        gram = source.total(lambda block: block.gram(1.0 * (block.weight > 0)))
+        gram = source.total_in_place(lambda block: block.gram(1.0 * (block.weight > 0)))
         lengths = np.sqrt(np.diagonal(gram))
         scales = np.where(lengths > 0, lengths, 1)
         cosines = gram / np.outer(scales, scales)
@@ -48,10 +48,12 @@ class Span(NamedTuple):
         constraints[:, kept] = np.where(abs(parts) > _NOISE, -parts, 0) / scales[kept]
         constraints[:, kept] *= scales[aliased, None]
 
-        def squares(block: DesignBlock) -> np.ndarray:
+        def squares(block: StoredBlock) -> np.ndarray:
             return np.square(block.product(constraints)[:, block.weight > 0]).sum(1)
 
-        rounding = np.sqrt(source.total(squares, len(constraints)))  # no row misses by more
+        rounding = np.sqrt(
+            source.total_in_place(squares, len(constraints))
+        )  # no row misses by more
         return cls(constraints, 2 * rounding + _SLACK * lengths[aliased] / lengths[0])
 
     def to_data(self, frame: Frame) -> "Span":

@@ -15,14 +15,13 @@ from jaxlogit.data.checks import dense
 from jaxlogit.engine import tuning
 from jaxlogit.engine.diagnosis.separation import Search
 from jaxlogit.engine.estimate import Estimate
-from jaxlogit.engine.sources.blocks import DesignBlock
 from jaxlogit.engine.sources.source import Matrix
 from jaxlogit.inference import cone
 from jaxlogit.inference.information import is_settled
 
 _SATURATED = 15.0  # a margin at which a probability is within 1e-6 of its limit
 _FAR = 40.0  # one at which it rounds to its limit
-_MOST_CELLS = 2**22  # of generators. Leaving out the innermost can only narrow the cone.
+_MOST_CELLS = 2**19  # of generators. Leaving out the innermost can only narrow the cone.
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,9 @@ class Limit:
     @classmethod
     def of(cls, estimate: Estimate) -> "Limit | None":
         """Return None unless the fit is at the limit of a model that separation explains."""
-        problem, layout, source = estimate.problem, estimate.layout, estimate.source
-        if not (estimate.diverging.any() and problem.family.can_separate and is_settled(estimate)):
+        found, layout = estimate.separation, estimate.layout
+        if found is None or not is_settled(estimate):
             return None
-        search = Search.of(source, layout, problem.objective().penalty.at_risk & ~estimate.aliased)
-        if (found := search.find(estimate.run.point.theta, thorough=True)) is None:
-            return None
-        source = search.pairs(found.direction)
         null, k = found.undetermined, found.undetermined.vectors.shape[1]
         direction = cone.unit_vectors((found.direction * null.lengths)[None] @ null.orthonormal)[0]
         space = layout.coefficients(null.vectors.T).transpose(1, 2, 0)
@@ -53,15 +48,10 @@ class Limit:
             space = space.repeat(layout.n_params, axis=0)
             space[:, 0] = -layout.params(null.vectors.T).T
             limit = OrdinalLimit(space, *rest, layout.params(estimate.run.point.theta))
-
-        def generators(block: DesignBlock) -> np.ndarray:
-            design = block.design[block.weight > 0]
-            margins = limit._margins(design, design)
-            most = max(_MOST_CELLS * len(block.y) // (source.n_rows * k), 8 * k)
-            return cone.outermost(cone.unit_vectors(margins[margins.any(-1)]), direction, most)
-
-        parts = np.concatenate(source.collect(generators, len(limit.space) * k))
-        distinct = cone.outermost(parts, direction, len(parts))
+        search = Search.after(found, layout)
+        distinct = cone.outermost(
+            cone.unit_vectors(search.outermost(found, _MOST_CELLS // k)), direction
+        )
         return replace(limit, generators=cone.simplified(distinct, direction))
 
     def finite_margins(self, design: np.ndarray) -> np.ndarray:

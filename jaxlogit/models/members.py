@@ -269,9 +269,7 @@ def _judged(task: _Task, source: Source, options: SolverOptions, run: Run) -> Me
     own = Estimate.regular(problem, objective.with_rows(source), run)
     if best is not None:
         reported = as_reported(run, best.run, bool(best.diverging.any()), options)
-        own = replace(
-            best if reported.point is best.run.point else own,
-            run=reported,
-            diverging=best.diverging,
-        )
+        own = best if reported.point is best.run.point else own
+        separation = best.separation if own.source.frame is best.source.frame else None
+        own = replace(own, run=reported, diverging=best.diverging, separation=separation)
     return MemberFit.of(own, options.solver == "auto")

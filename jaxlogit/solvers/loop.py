@@ -184,7 +184,12 @@ def _by_trapezoid(objective: Objective, state: State[Memory], point: Point) -> A
 
 def _descends(objective: Objective, state: State[Memory], point: Point) -> Array:
     """Whether the trial meets the Armijo condition, up to the objective's rounding error."""
-    change, noise = point.value - state.point.value, _rounding(state.point.value)
+    # Scores round too, and far out on separated classes their terms are large and cancel.
+    terms = abs(state.point.theta) / namespace(point.value).where(
+        state.per_unit > 0, state.per_unit, np.inf
+    )
+    size = abs(state.point.value) + state.point.residual * terms.max(-1) / _ROUNDING
+    change, noise = point.value - state.point.value, _rounding(size)
     slope = objective.penalty.predicted_change(
         state.point.theta, state.proposal.target, point.gradient
     )

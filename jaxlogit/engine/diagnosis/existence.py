@@ -23,6 +23,8 @@ from jaxlogit.core.row_derivatives import GRADIENT_ALONE
 from jaxlogit.core.row_model import RowModel
 from jaxlogit.core.rows import Block
 from jaxlogit.engine import tuning
+from jaxlogit.engine.elimination import Eliminated, assembled, bordered
+from jaxlogit.engine.plan import has_sparse_hessian
 from jaxlogit.engine.sources.groups import GroupBlock
 from jaxlogit.engine.sources.source import Source
 
@@ -71,21 +73,25 @@ def proves_regular(objective: Objective, point: Point) -> Array:
     """Whether these rows prove it, given the gradient of all rows in `point`."""
     theta, gradient, layout = point.theta, point.gradient, objective.layout
     is_wide = layout.width > tuning.ALL_COLUMNS and not objective.model.is_grouped
+    if theta.ndim == 1 and has_sparse_hessian(objective):
+        assert isinstance(objective.rows, Source)
+        objective = objective.with_rows(objective.rows.with_sparse_grams())
     if is_wide and theta.ndim == 1:  # penalised columns take no part
         columns = np.flatnonzero(objective.penalty.unpenalised[: layout.width])
         objective, indices = objective.on_columns(columns, theta), layout.indices(columns)
         theta, gradient, layout = theta[indices], gradient[indices], objective.layout
     width = theta[..., 0].size * (layout.n_scores**2 + layout.n_params)
-    B = objective.rows.sum(_squared_slopes, objective.model, layout, theta, width=width).matrix()
+    B = assembled(objective.rows.sum(_squared_slopes, objective.model, layout, theta, width=width))
     # B with a border of g and a corner of 1/4 is positive definite just when gᵀB⁻¹g < 1/4.
-    bordered = np.empty((*B.shape[:-2], layout.size + 1, layout.size + 1))
-    bordered[..., :-1, :-1], bordered[..., -1, -1] = B, 0.25
-    bordered[..., -1, :-1] = bordered[..., :-1, -1] = gradient * point.weight[..., None]
+    border = np.full((*B.shape[:-2], 1, layout.size + 1), 0.25)
+    border[..., 0, :-1] = gradient * point.weight[..., None]
+    matrix = bordered(B, border)
     if not (asked := objective.penalty.at_risk).all():
         asked = np.append(asked, True)
-        bordered = bordered[..., asked, :][..., asked]
-    pivots = cholesky(bordered).diagonal(0, -2, -1) ** 2 / bordered.diagonal(0, -2, -1)
-    is_normal = bordered.diagonal(0, -2, -1) > 1e-304  # it has not underflowed
+        matrix = matrix[..., asked, :][..., asked]
+    rest, diagonal, *_ = Eliminated.of(matrix)
+    pivots = cholesky(rest).diagonal(0, -2, -1) ** 2 / diagonal
+    is_normal = diagonal > 1e-304  # it has not underflowed
     return ((pivots > _SAFE_PIVOT) & is_normal).all(-1)
 
 

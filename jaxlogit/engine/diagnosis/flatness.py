@@ -12,7 +12,7 @@ from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.penalty import restrict
 from jaxlogit.engine import tuning
-from jaxlogit.engine.diagnosis.rank import NullSpace
+from jaxlogit.engine.directions import NullSpace
 from jaxlogit.engine.estimate import Estimate
 from jaxlogit.engine.minimise import minimise_from, newton_or_proximal
 from jaxlogit.engine.sources.source import Source

@@ -9,11 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit.core.derivatives import gradient_products
-from jaxlogit.core.layout import Layout
+from jaxlogit.core.arrays import cholesky, plus_diagonal
+from jaxlogit.core.derivatives import SymmetricBlocks, gradient_products
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.penalty import restrict
-from jaxlogit.engine.sources.blocks import DesignBlock
+from jaxlogit.data.checks import dense
+from jaxlogit.engine import tuning
+from jaxlogit.engine.directions import LEAST_TOLERANCE, NullSpace
+from jaxlogit.engine.elimination import Eliminated, Symmetric, assembled
+from jaxlogit.engine.sources.blocks import StoredBlock
 from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.solvers.preconditioners import Cholesky
@@ -22,46 +26,8 @@ _DOUBTFUL = 1e-3  # singular values, with every column scaled to length 1
 _NULL = 1e-10
 
 
-class NullSpace(NamedTuple):
-    """The directions along which some rows do not change."""
-
-    vectors: np.ndarray  # (q, k), orthonormal once each coordinate is multiplied by its length
-    lengths: np.ndarray  # (q,)
-    tolerance: float  # the error in an entry of the orthonormal vectors
-
-    @classmethod
-    def of(cls, vectors: np.ndarray, lengths: np.ndarray, tolerance: float) -> "NullSpace":
-        """Return the space with exact zeros in the coordinates that only its error moves."""
-        is_moved = np.linalg.norm(vectors, axis=1) * lengths >= tolerance
-        return cls(vectors * is_moved[:, None], lengths, tolerance)
-
-    @property
-    def orthonormal(self) -> np.ndarray:
-        return self.vectors * self.lengths[:, None]
-
-    def project(self, vector: np.ndarray) -> np.ndarray:
-        return self.vectors @ (self.orthonormal.T @ (vector * self.lengths))
-
-    def pivots(self) -> np.ndarray:
-        """Return a mask of one coordinate for each direction, such that holding them fixes all."""
-        from scipy.linalg import qr
-
-        vectors = self.orthonormal
-        held = np.zeros(len(vectors), bool)
-        held[qr(vectors.T, mode="r", pivoting=True)[1][: vectors.shape[1]]] = True
-        return held
-
-    def signs(self, layout: Layout, frame: Frame, direction: np.ndarray) -> np.ndarray:
-        """Return the direction's signs in the data's units; 0 where the space moves nothing."""
-        adding = abs(frame.centre) if layout.has_cuts else -abs(frame.centre)
-        magnitudes = Frame(adding, None if frame.basis is None else abs(frame.basis))
-        noise = 10 * self.tolerance * magnitudes.to_data(layout, abs(self.vectors.T)).max(axis=0)
-        is_open = abs(frame.to_data(layout, self.vectors.T)).max(axis=0) > noise
-        return np.where(frame.to_data(layout, direction) < 0, -1, 1) * is_open
-
-
 def null_space(
-    gram: np.ndarray,
+    gram: Symmetric,
     gram_along: Callable[[np.ndarray], np.ndarray],
     among: np.ndarray,
     fallback_lengths: np.ndarray,
@@ -72,42 +38,71 @@ def null_space(
     `gram` is AᵀA, and `gram_along(V)` is (AV)ᵀ(AV). `rounding` is the length of the error that
     each column of A carries from the way it was stored.
     """
-    lengths = np.where(np.diagonal(gram) > 0, np.sqrt(np.diagonal(gram)), fallback_lengths)
-    values, vectors = np.linalg.eigh((gram / np.outer(lengths, lengths))[np.ix_(among, among)])
-    doubtful = np.zeros((len(gram), (values < _DOUBTFUL**2).sum()))
-    doubtful[among] = vectors[:, : doubtful.shape[1]] / lengths[among, None]
+    is_used = gram.diagonal() > 0
+    lengths = np.where(is_used, np.sqrt(gram.diagonal()), fallback_lengths)
+    unused = NullSpace.of_coordinates(among & ~is_used, lengths)
+    doubtful = _doubtful(gram, among & is_used, lengths)
     if doubtful.size == 0:
-        return NullSpace(doubtful, lengths, 0.0)
+        return unused
     values, turn = np.linalg.eigh(gram_along(doubtful))
     vectors, singular = doubtful @ turn, np.sqrt(abs(values))
     noise = 0 if rounding is None else np.linalg.norm(vectors * rounding[:, None], axis=0)
     is_null = singular < np.maximum(_NULL, noise)
     gap = singular[~is_null].min(initial=_DOUBTFUL)
-    tolerance = float(np.clip(10 * singular[is_null].max(initial=0) / gap, 1e-8, 1e-3))
-    return NullSpace.of(vectors[:, is_null], lengths, tolerance)
+    tolerance = float(np.clip(10 * singular[is_null].max(initial=0) / gap, LEAST_TOLERANCE, 1e-3))
+    return NullSpace.of(np.hstack([unused.vectors, vectors[:, is_null]]), lengths, tolerance)
+
+
+def _doubtful(gram: Symmetric, among: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the directions that the Gram matrix cannot tell from null, as a NullSpace's."""
+    scale = 1 / lengths[among]
+    rest, _, lift, _ = Eliminated.of(gram[among][:, among] * scale * scale[:, None])
+    if np.isfinite(cholesky(plus_diagonal(rest, np.array(-(_DOUBTFUL**2))))).all():
+        return np.zeros((len(among), 0))  # at a tenth of the eigenvalues' cost
+    values, vectors = np.linalg.eigh(rest)
+    vectors = vectors[:, values < _DOUBTFUL**2]
+    doubtful = np.zeros((len(among), vectors.shape[1]))
+    doubtful[among] = scale[:, None] * (vectors if lift is None else np.linalg.qr(lift @ vectors).Q)
+    return doubtful
 
 
 class Rank(NamedTuple):
     aliased: np.ndarray  # (p,)
-    gram: np.ndarray  # (p, p): of the rows that have weight, each counted once
+    gram: Symmetric  # (p, p): of the rows that have weight, each counted once
 
 
 def find_rank(source: Source, among: np.ndarray) -> Rank:
     """Find which of the columns `among` depend on earlier ones, in the rows that have weight."""
 
     def gram_along(vectors: np.ndarray) -> np.ndarray:
-        def part(block: DesignBlock) -> np.ndarray:
-            scores = block.product(vectors.T)[:, block.weight > 0]
-            return scores @ scores.T
+        def part(block: StoredBlock) -> np.ndarray:
+            rows = block.design_at(np.flatnonzero(block.weight > 0), np.arange(len(vectors)))
+            return (scores := rows @ vectors).T @ scores
 
-        return source.total(part, vectors.shape[1])
+        return source.total_in_place(part, vectors.shape[1])
 
-    gram, centre = source.total(_gram), np.append(0, source.frame.centre)
-    stored = np.sqrt(abs(np.diagonal(gram) + 2 * centre * gram[0] + centre**2 * gram[0, 0]))
+    gram, centre = _gram(source), np.append(0, source.frame.centre)
+    sums, ones = dense(gram[:1])[0], np.ones(len(centre))
+    stored = np.sqrt(abs(gram.diagonal() + 2 * centre * sums + centre**2 * sums[0]))
     dtype = np.float32 if source.dtype == np.float32 else np.float64
-    rounding = stored * float(np.finfo(dtype).eps) / 2 * (np.arange(len(gram)) > 0)
-    null = null_space(gram, gram_along, among, np.ones(len(gram)), rounding)
+    rounding = stored * float(np.finfo(dtype).eps) / 2 * (np.arange(len(centre)) > 0)
+    null = null_space(gram, gram_along, among, ones, rounding)
     return Rank(_latest_columns(null), gram)
+
+
+def is_clearly_full(source: Source, among: np.ndarray, lengths: np.ndarray) -> bool:
+    """Whether a sample alone shows these columns, of these lengths, to be far from collinear."""
+    stride = source.n_rows // max(tuning.SAMPLE_ROWS, tuning.HESSIAN_ROWS * len(among))
+    if stride < 2 or not lengths[among].all() or not source.can_take or source.has_sparse_gram:
+        return False
+    sample = source.take(np.arange(0, source.n_rows, stride | 1))
+    return _doubtful(_gram(sample), among, lengths).size == 0
+
+
+def column_lengths(source: Source) -> np.ndarray:
+    """Return them, in the rows that have weight."""
+    squares = source.total_in_place(lambda block: block.weighted_squares(1.0 * (block.weight > 0)))
+    return np.sqrt(squares)
 
 
 def redundant_params(objective: Objective[Source], start: np.ndarray) -> np.ndarray:
@@ -132,7 +127,7 @@ def redundant_params(objective: Objective[Source], start: np.ndarray) -> np.ndar
     return redundant & (np.arange(layout.size) >= layout.n_coefficients)
 
 
-def well_conditioned(frame: Frame, gram: np.ndarray, kept: np.ndarray, least_pivot: float) -> Frame:
+def well_conditioned(frame: Frame, gram: Symmetric, kept: np.ndarray, least_pivot: float) -> Frame:
     """Return the frame itself, unless one of these columns has a pivot below `least_pivot`.
 
     Then each column that earlier ones nearly determine is replaced by its residual on them. The
@@ -140,19 +135,32 @@ def well_conditioned(frame: Frame, gram: np.ndarray, kept: np.ndarray, least_piv
     """
     if not kept[1:].any():
         return frame
+    if not isinstance(gram, np.ndarray):
+        rest, diagonal, *_ = Eliminated.of(gram[kept][:, kept])
+        if (cholesky(rest).diagonal() ** 2 > least_pivot * diagonal).all():
+            return frame
+    gram = dense(gram)
     factored = Cholesky.of(gram[np.ix_(kept, kept)] / gram[0, 0])
     if factored.least_pivot > least_pivot:
         return frame
+    from scipy.linalg import solve_triangular
+
     is_weak = factored.lower.diagonal() ** 2 < _DOUBTFUL * factored.diagonal
-    mixed = np.where(is_weak, factored.inverse_root(), np.eye(len(is_weak)))
-    basis, first = np.eye(len(frame.centre)), int(kept[0])
-    basis[np.ix_(kept[1:], kept[1:])] = mixed[first:, first:]
-    return Frame(frame.centre + first * kept[1:] * gram[0, 1:] / gram[0, 0], basis)
+    units = np.arange(len(is_weak))[:, None] == np.flatnonzero(is_weak)
+    residuals = np.zeros((len(kept), is_weak.sum()))
+    residuals[kept] = solve_triangular(factored.lower, 1.0 * units, trans="T", lower=True)
+    weak, basis = np.flatnonzero(kept)[is_weak] - 1, np.eye(len(frame.centre))
+    basis[:, weak], centre = residuals[1:], frame.centre.copy()
+    # Only these columns' centres make up the residuals' constants, so sparse ones stay sparse.
+    centre[weak] -= solve_triangular(residuals[1 + weak], residuals[0], trans="T")
+    return Frame(centre, basis)
 
 
-def _gram(block: DesignBlock) -> np.ndarray:
-    rows = block.design if (block.weight > 0).all() else block.design[block.weight > 0]
-    return rows.T @ rows
+def _gram(source: Source) -> Symmetric:
+    def part(block: StoredBlock) -> SymmetricBlocks:
+        return SymmetricBlocks(block.gram(1.0 * (block.weight > 0)[None]), None)
+
+    return assembled(source.with_sparse_grams().total_in_place(part))
 
 
 def _latest_columns(null: NullSpace) -> np.ndarray:

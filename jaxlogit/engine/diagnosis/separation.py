@@ -1,36 +1,32 @@
 """Finding a direction that widens some margins and narrows none, along which no maximum exists.
 
-A margin is a row's score for its own class less that for another; or its distance from a cut that
-bounds its class; or in a group, a positive row's score less a negative one's. Near the optimum,
-pairs with a small margin overlap, so a separating direction must lie in their null space. That is
-nearly always empty or tiny, and theta's own part in it usually separates; otherwise a linear
-programme decides (Albert and Anderson, 1984; Konis, 2007).
+Near the optimum, pairs with a small margin overlap, so a separating direction must lie in their
+null space. That is nearly always empty or tiny, and theta's own part in it usually separates;
+otherwise a linear programme decides (Albert and Anderson, 1984; Konis, 2007).
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from jaxlogit.core.layout import Layout
-from jaxlogit.core.rows import scores
-from jaxlogit.engine.diagnosis.existence import pair_sums, sides_of_cuts
-from jaxlogit.engine.diagnosis.rank import NullSpace, null_space
-from jaxlogit.engine.sources.blocks import DesignBlock
+from jaxlogit.engine import tuning
+from jaxlogit.engine.diagnosis.existence import pair_sums
+from jaxlogit.engine.diagnosis.margins import Margins, has_both_outcomes
+from jaxlogit.engine.diagnosis.rank import null_space
+from jaxlogit.engine.directions import SKETCH, NullSpace, Separation
+from jaxlogit.engine.elimination import assembled
+from jaxlogit.engine.sources.blocks import StoredBlock
 from jaxlogit.engine.sources.groups import GroupSource
 from jaxlogit.engine.sources.source import Source
 
 _SATURATED = 6.0  # a margin
 _LIMIT = 40.0  # a margin at which a probability rounds to 1
+_NEAR_LIMIT = 30.0
 _PROGRAMME_ROWS = 2000  # added in each round of the linear programme
 _PROGRAMME_ROUNDS = 20
-
-
-class Separation(NamedTuple):
-    theta: np.ndarray  # far enough out to give the limiting predictions
-    direction: np.ndarray
-    undetermined: NullSpace  # all that the overlapping rows leave open
 
 
 @dataclass(frozen=True)
@@ -40,84 +36,144 @@ class Search:
     source: Source
     layout: Layout
     among: np.ndarray  # shaped like theta
-    lengths: np.ndarray  # likewise: of the columns
+    lengths: np.ndarray  # (p,): of the columns
 
     @classmethod
-    def of(cls, source: Source, layout: Layout, among: np.ndarray) -> "Search":
-        squares = source.total(lambda block: block.weighted_squares(1.0 * (block.weight > 0)))
-        lengths = np.where(squares > 0, squares**0.5, 1)
-        return cls(source, layout, among, layout.by_column(lengths, lengths[0]))
+    def after(cls, found: Separation, layout: Layout) -> "Search":
+        """Return a search of the rows that a separation concerns."""
+        return cls(found.rows, layout, found.direction != 0, found.lengths)
 
-    @property
-    def n_pairs(self) -> int:
-        """For each row. Those that do not exist, such as with its own class, have a margin of 0."""
-        return self.layout.n_params if self.layout.has_cuts else self.layout.n_scores
+    @cached_property
+    def margins(self) -> Margins:
+        bounds = 2 * self.lengths + np.append(0, abs(self.source.frame.centre))
+        return Margins(self.layout, self.layout.by_column(bounds, 1))
 
     def find(self, theta: np.ndarray, thorough: bool) -> Separation | None:
         """Return the largest separation among the pairs that theta has saturated."""
+        margins = self.margins
 
-        def overlapping(block: DesignBlock) -> np.ndarray:
-            return self._margins_at(block, theta) < _SATURATED
+        def overlapping(block: StoredBlock) -> np.ndarray:
+            return margins.at(block, theta) < _SATURATED
 
-        space = self._null_space(self.pairs(theta, with_offset=True), overlapping)
+        space = self._null_space(self._pairs(theta, with_offset=True), overlapping)
         if space.vectors.size == 0:
             return None
-        found = self._confirm(theta, space, theta)
+        found = self.confirm(theta, space, theta)
         if found is not None or not thorough:
             return found
         if (direction := self._programme(space)) is None:
             return None
         space = self._null_space(
-            self.pairs(direction), lambda block: ~self._widened(block, direction)
+            self._pairs(direction), lambda block: margins.gains(block, direction) <= 0
         )
-        return self._confirm(theta, space, direction) if space.vectors.size else None
+        return self.confirm(theta, space, direction) if space.vectors.size else None
 
-    def pairs(self, theta: np.ndarray, with_offset: bool = False) -> Source:
+    def confirm(self, theta: np.ndarray, space: NullSpace, hint: np.ndarray) -> Separation | None:
+        """Check on every row that the hint's part in the space widens all that the space moves."""
+        direction, is_ranked, margins = space.project(hint), False, self.margins
+
+        def distance(block: StoredBlock) -> float:
+            gains, moved = margins.gains_and_moved(block, direction, space)
+            if (moved & (gains <= 0)).any():
+                return np.inf
+            return ((_LIMIT - margins.at(block, theta)) / gains).max(initial=0, where=moved)
+
+        source = self._pairs(direction)
+        while (far := max(source.collect_in_place(distance, self._width))) < np.inf:
+            theta = theta + far * direction
+            if source is self.source or (
+                is_ranked and far * abs(direction).max() <= 1e-9 * abs(theta).max()
+            ):
+                return Separation(theta, direction, space, self.source, self.lengths)
+            source, is_ranked = self._pairs(theta, with_offset=True), True
+        return None
+
+    def is_at_limit(self, found: Separation, theta: np.ndarray) -> bool:
+        """Whether the margins that the separation widens are still too large to matter."""
+
+        def least(block: StoredBlock) -> float:
+            moved = self.margins.moved(block, found.undetermined)
+            return self.margins.at(block, theta).min(initial=np.inf, where=moved)
+
+        source = self._pairs(theta, with_offset=True)
+        return min(source.collect_in_place(least, self._width)) > _NEAR_LIMIT
+
+    def least_gains(self, found: Separation) -> np.ndarray:
+        """Return for each row the least that a margin gains, among those that the space moves.
+
+        It is at most 0 just in the rows that contradict the separation.
+        """
+
+        def part(block: StoredBlock) -> np.ndarray:
+            gains, moved = self.margins.gains_and_moved(block, found.direction, found.undetermined)
+            return np.where(moved, gains, np.inf).min(axis=0)
+
+        return np.concatenate(self.source.collect_in_place(part, self._width))
+
+    def outermost(self, found: Separation, most: int) -> np.ndarray:
+        """Return the changes along the space, (m, k), of about `most` pairs that it moves.
+
+        They are those at the widest angles to the direction, as a few projections judge it.
+        """
+        space, margins, source = found.undetermined, self.margins, self._pairs(found.direction)
+
+        def part(block: StoredBlock) -> np.ndarray:
+            gains, moved = margins.gains_and_moved(block, found.direction, space)
+            places, changes = np.flatnonzero(moved), margins.along(block, space.sketch())
+            angles = np.square(changes / gains).sum(axis=0)[moved]
+            count = max(most * len(block.y) // source.n_rows, 2 * space.vectors.shape[1])
+            is_wide = angles >= np.unique(angles)[-count:].min(initial=np.inf)
+            places = places[is_wide][np.unique(angles[is_wide], return_index=True)[1]]
+            pairs, rows = np.divmod(places, len(block.y))
+            return margins.of_pairs(block, pairs, rows, space.vectors)
+
+        return np.concatenate(source.collect_in_place(part, self._width))
+
+    @property
+    def _width(self) -> int:
+        return SKETCH * self.margins.n_pairs
+
+    @property
+    def _lengths(self) -> np.ndarray:
+        return self.layout.by_column(np.where(self.lengths > 0, self.lengths, 1), self.lengths[0])
+
+    def _pairs(self, theta: np.ndarray, with_offset: bool = False) -> Source:
         """Return the rows; or for groups, as rows, the pairs whose margins are least at theta."""
         if isinstance(self.source, GroupSource):
             return self.source.differences(theta, with_offset)
         return self.source
 
+    def complete(self, theta: np.ndarray) -> Separation | None:
+        """Return the separation of all pairs, if theta itself classifies every row."""
+
+        def least(block: StoredBlock) -> float:
+            return self.margins.along(block, theta[:, None]).min(initial=0, where=block.weight > 0)
+
+        if not theta.any() or min(self._pairs(theta).collect_in_place(least, self._width)) < 0:
+            return None
+        return self.confirm(theta, NullSpace.of_coordinates(self.among, self._lengths), theta)
+
     def _null_space(
-        self, source: Source, is_tied: Callable[[DesignBlock], np.ndarray]
+        self, source: Source, is_tied: Callable[[StoredBlock], np.ndarray]
     ) -> NullSpace:
-        def tied(block: DesignBlock) -> np.ndarray:
-            has_both_outcomes = (block.y > 0) & (block.y < 1)
-            return (is_tied(block) | has_both_outcomes) & (block.weight > 0)
+        def tied(block: StoredBlock) -> np.ndarray:
+            return (is_tied(block) | has_both_outcomes(block)) & (block.weight > 0)
 
         def gram_along(vectors: np.ndarray) -> np.ndarray:
-            def part(block: DesignBlock) -> np.ndarray:
-                margins = self._along(block, vectors)[tied(block)]
-                return margins.T @ margins
+            def part(block: StoredBlock) -> np.ndarray:
+                places, total = np.array(np.nonzero(tied(block))), np.zeros((k, k))
+                for some in np.array_split(places, places.size * k // tuning.COPIED_CELLS + 1, 1):
+                    changes = self.margins.of_pairs(block, some[0], some[1], vectors)
+                    total += changes.T @ changes
+                return total
 
-            return source.total(part, vectors.shape[1] * self.n_pairs)
+            k = vectors.shape[1]
+            return source.total_in_place(part, self._width)
 
-        layout = self.layout
-        width = self.n_pairs * layout.size
-        gram = source.total(lambda block: pair_sums(block, layout, 1.0 * tied(block)), width)
-        return null_space(gram.matrix(), gram_along, self.among, self.lengths)
-
-    def _confirm(self, theta: np.ndarray, space: NullSpace, hint: np.ndarray) -> Separation | None:
-        """Check on every row that the hint's part in the space widens all that the space moves."""
-        direction, is_ranked = space.project(hint), False
-
-        def distance(block: DesignBlock) -> float:
-            moved = self._moved(block, space).any(axis=-1)
-            gains = self._along(block, direction[:, None])[..., 0][moved]
-            if not self._widened(block, direction)[moved].all():
-                return np.inf
-            margins = self._margins_at(block, theta)[moved]
-            return ((_LIMIT - margins) / gains).max(initial=0)
-
-        source, width = self.pairs(direction), space.vectors.shape[1] * self.n_pairs
-        while (far := max(source.collect(distance, width))) < np.inf:
-            theta = theta + far * direction
-            if source is self.source or (
-                is_ranked and far * abs(direction).max() <= 1e-9 * abs(theta).max()
-            ):
-                return Separation(theta, direction, space)
-            source, is_ranked = self.pairs(theta, with_offset=True), True
-        return None
+        gram = source.with_sparse_grams().total_in_place(
+            lambda block: pair_sums(block, self.layout, 1.0 * tied(block)), self.margins.n_pairs**2
+        )
+        return null_space(assembled(gram), gram_along, self.among, self._lengths)
 
     def _programme(self, space: NullSpace) -> np.ndarray | None:
         """Return the direction that widens the most margins, adding violated rows in rounds."""
@@ -127,15 +183,15 @@ class Search:
         k = space.vectors.shape[1]
         rows, weights = np.empty((0, k)), np.zeros(k)
 
-        def unsettled(block: DesignBlock) -> np.ndarray:
-            margins = self._moved(block, space).reshape(-1, k)
-            margins = margins[margins.any(axis=1)]
+        def unsettled(block: StoredBlock) -> np.ndarray:
+            pairs, places = np.nonzero(self.margins.moved(block, space))
+            margins = self.margins.of_pairs(block, pairs, places, space.vectors)
             margins /= np.linalg.norm(margins, axis=1, keepdims=True)
             return _lowest(margins[margins @ weights < 1e-6], weights)
 
         for _ in range(_PROGRAMME_ROUNDS):
-            source = self.pairs(space.vectors @ weights)
-            found = np.concatenate(source.collect(unsettled, k * self.n_pairs))
+            source = self._pairs(space.vectors @ weights)
+            found = np.concatenate(source.collect_in_place(unsettled, k * self.margins.n_pairs))
             grown = np.unique(np.concatenate([rows, _lowest(found, weights)]), axis=0)
             if len(grown) == len(rows):
                 break
@@ -151,43 +207,6 @@ class Search:
                 return None
             weights = result.x[:k]
         return space.vectors @ weights if (rows @ weights > 0.5).any() else None
-
-    def _along(self, block: DesignBlock, vectors: np.ndarray) -> np.ndarray:
-        """Return how each margin changes along each of k vectors, as (pairs, n, k)."""
-        return self._margins(block, self._scores(block.design, vectors), vectors)
-
-    def _margins_at(self, block: DesignBlock, theta: np.ndarray) -> np.ndarray:
-        """Return each pair's margin, as (pairs, n)."""
-        linear = scores(block, self.layout.coefficients(theta))
-        return self._margins(block, linear[..., None], theta[:, None])[..., 0]
-
-    def _margins(self, block: DesignBlock, scores: np.ndarray, thetas: np.ndarray) -> np.ndarray:
-        """Return the margins of k thetas, (size, k), from their scores (K, n, k)."""
-        layout = self.layout
-        if layout.has_cuts:
-            cuts = thetas[layout.n_coefficients :, None]
-            return sides_of_cuts(block, layout)[..., None] * (cuts - scores)
-        if layout.n_scores == 1:
-            return np.where(block.y > 0, 1, -1)[:, None] * scores
-        return scores[block.y, np.arange(len(block.y))] - scores
-
-    def _scores(self, design: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        return design @ self.layout.coefficients(vectors.T).transpose(1, 2, 0)
-
-    def _noise(self, block: DesignBlock, vectors: np.ndarray) -> np.ndarray:
-        """Return the size of the terms that cancel in those changes, as (n, k)."""
-        cuts = self.layout.params(abs(vectors.T)).max(axis=-1, initial=0)
-        return self._scores(abs(block.design), abs(vectors)).max(axis=0) + cuts
-
-    def _moved(self, block: DesignBlock, space: NullSpace) -> np.ndarray:
-        """Return `_along` the space, with zeros for changes within the space's own error."""
-        changes = self._along(block, space.vectors)
-        noise = space.tolerance * self._noise(block, space.vectors).max(axis=-1)
-        return changes * ((abs(changes).max(axis=-1) > noise) & (block.weight > 0))[..., None]
-
-    def _widened(self, block: DesignBlock, direction: np.ndarray) -> np.ndarray:
-        vector = direction.reshape(-1, 1)
-        return (self._along(block, vector) > 1e-10 * self._noise(block, vector))[..., 0]
 
 
 def _lowest(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:

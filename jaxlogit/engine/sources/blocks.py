@@ -4,16 +4,25 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from jaxlogit.core.row_derivatives import Request, RowTerms
 from jaxlogit.core.row_model import RowModel
+from jaxlogit.core.rows import Block
 from jaxlogit.engine import tuning
 from jaxlogit.engine.sources.compiled_row import row_terms
 from jaxlogit.engine.sources.frame import Frame
 
 _scratch = threading.local()
+
+
+class StoredBlock(Block, Protocol):
+    """A block on the host, however its rows are stored."""
+
+    def design_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return part of the design, sparse if X is. The columns rise, from the intercept's 0."""
 
 
 @dataclass(slots=True)
@@ -65,6 +74,9 @@ class DesignBlock(HostBlock):
     def on_columns(self, columns: np.ndarray) -> "DesignBlock":
         return replace(self, design=self.design[:, columns])
 
+    def design_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.design[np.ix_(rows, columns)]
+
 
 @dataclass(slots=True)
 class ViewBlock(HostBlock):
@@ -98,6 +110,11 @@ class ViewBlock(HostBlock):
 
     def on_columns(self, columns: np.ndarray) -> "ViewBlock":
         return replace(self, X=self.X[:, columns[1:] - 1], centre=self.centre[columns[1:] - 1])
+
+    def design_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        own = columns[1:] - 1
+        X = self.X[rows] if len(own) == len(self.centre) else self.X[np.ix_(rows, own)]
+        return design_of(X, Frame(self.centre[own]), np.float64)
 
     def _design(self, rows: slice, dtype: type) -> np.ndarray:
         return design_of(self.X[rows], Frame(self.centre), dtype, temporary=True)

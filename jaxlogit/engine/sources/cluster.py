@@ -18,7 +18,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxlogit.core.rows import Summable
 from jaxlogit.data.peers import Gather, Peers
-from jaxlogit.engine.sources.blocks import DesignBlock
+from jaxlogit.engine.sources.blocks import DesignBlock, StoredBlock
 from jaxlogit.engine.sources.devices import AXIS, BY_ROW, EVERYWHERE
 from jaxlogit.engine.sources.frame import Frame
 from jaxlogit.engine.sources.source import Source, Typical
@@ -89,8 +89,16 @@ class ClusterSource(Source):
 
     def collect(self, function: Callable[[DesignBlock], T], width: int = 1) -> list[T]:
         """As a Source's, for a function that returns one array or number."""
-        parts = map(np.asarray, self._own.collect(function, width))
-        shares = self.peers.share([[part.shape, part.tolist()] for part in parts])
+        return self._gathered(self._own.collect(function, width))
+
+    def total_in_place(self, function: Callable[[StoredBlock], T], width: int = 1) -> T:
+        return self._added(function, self._own.total_in_place(function, width))
+
+    def collect_in_place(self, function: Callable[[StoredBlock], T], width: int = 1) -> list[T]:
+        return self._gathered(self._own.collect_in_place(function, width))
+
+    def _gathered(self, own: list[T]) -> list[T]:
+        shares = self.peers.share([[part.shape, part.tolist()] for part in map(np.asarray, own)])
         arrays = [np.reshape(values, shape) for share in shares for shape, values in share]
         return cast(list[T], arrays)
 

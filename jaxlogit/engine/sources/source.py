@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar, cast
 
 import jax
 import numpy as np
 
-from jaxlogit.core.rows import Block, Rows, Summable, typical_deviation
+from jaxlogit.core.rows import Rows, Summable, typical_deviation
 from jaxlogit.data.checks import stacked
 from jaxlogit.engine import tuning
 from jaxlogit.engine.sources.blocks import (
     DesignBlock,
+    StoredBlock,
     ViewBlock,
     design_of,
     empty_design,
@@ -115,6 +116,16 @@ class Source:
         """Rough nanoseconds a row, on a CPU: for the products of a pass, and for a Gram matrix."""
         return 0.2 * self.n_columns, 0.009 * self.n_columns**2
 
+    @property
+    def can_take(self) -> bool:
+        """Whether the rows are independent, and all in this process's memory."""
+        return type(self) is Source and isinstance(self.X, np.ndarray)
+
+    @property
+    def has_sparse_gram(self) -> bool:
+        """Whether XᵀX is large and mostly zeros, as it is for factors of many levels."""
+        return False
+
     def sum(self, function: Callable[..., T], *args: object, width: int = 1) -> T:
         spans = self._spans(width)
         if len(spans) == 1:
@@ -137,6 +148,27 @@ class Source:
     def total(self, function: Callable[[DesignBlock], T], width: int = 1) -> T:
         """Return the sum of `collect`, without holding its parts."""
         return add(function(block) for block in self._dense_blocks(width))
+
+    def collect_in_place(self, function: Callable[[StoredBlock], T], width: int = 1) -> list[T]:
+        """As `collect`, but on every core, and of blocks that are neither copied nor filled in."""
+        self._prepare()
+        spans = self._spans(width)
+        shares = in_shares(lambda some: [(s, function(self._block(*s))) for s in some], spans)
+        found = dict(pair for share in shares for pair in share)
+        return [found[span] for span in spans]
+
+    def total_in_place(self, function: Callable[[StoredBlock], T], width: int = 1) -> T:
+        """Return the sum of `collect_in_place`. Unlike `sum`, it never compiles the function."""
+        return Source.sum(self, function, width=width)
+
+    def with_sparse_grams(self) -> Self:
+        """Return these rows, whose `gram` gives sparse matrices if `has_sparse_gram`."""
+        return self
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return some of the rows, which `can_take` must allow."""
+        values = jax.tree.map(lambda x: x[..., rows], self.values(0, self.n_rows))
+        return replace(self, X=cast(np.ndarray, self.X)[rows], values=values.part, _copy={})
 
     def located(self, centred: bool) -> Self:
         """Return these rows with `typical` known, and if `centred`, in a frame at its median."""
@@ -277,7 +309,7 @@ class Source:
             in_shares(write, starts) if design.size > tuning.THREAD_CELLS else write(starts)
             self._copy["design"] = design
 
-    def _block(self, start: int, stop: int) -> Block:
+    def _block(self, start: int, stop: int) -> StoredBlock:
         check_abandoned()
         values = self.values(start, stop).filled()
         if self._is_copied:

@@ -24,8 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _tell("Warning:", str(message))
-            # JAX compiles afresh where its cache fails, so that is no news.
+            warnings.showwarning = lambda message, *_, **__: _print_message(
+                "Warning:", str(message)
+            )
+            # JAX compiles afresh where its cache fails, so the user need not know.
             warnings.filterwarnings("ignore", "Error .* persistent compilation cache")
             status = _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
@@ -34,13 +36,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
         return CLOSED_PIPE
     except KeyboardInterrupt as interruption:
-        _tell("Interrupted.", *getattr(interruption, "__notes__", ()))
+        _print_message("Interrupted.", *getattr(interruption, "__notes__", ()))
         return INTERRUPTED
     except (ValueError, OSError) as error:
         cause = str(error)
         if isinstance(error, OSError) and error.filename is not None:
             cause = f"{error.filename}: {error.strerror}."
-        _tell("Error:", cause, *getattr(error, "__notes__", ()))
+        _print_message("Error:", cause, *getattr(error, "__notes__", ()))
         return BAD_INPUT
 
 
@@ -56,5 +58,5 @@ def _dispatch(arguments: Sequence[str]) -> int:
     return command(**flags)
 
 
-def _tell(*parts: str) -> None:
+def _print_message(*parts: str) -> None:
     print("\n".join(map(printable, " ".join(parts).split("\n"))), file=sys.stderr)

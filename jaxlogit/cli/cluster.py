@@ -24,19 +24,21 @@ _LOST_PEER = 1  # the exit status
 
 @dataclass(frozen=True)
 class Cluster:
+    """The flags that make this process one of a job on several machines."""
+
     coordinator: str | None = None
     processes: int | None = None
     process_id: int | None = None
     distributed: bool = False
 
     @property
-    def is_on(self) -> bool:
+    def is_distributed(self) -> bool:
         return self != Cluster()
 
     @contextmanager
     def joined(self) -> Iterator[Gather | None]:
-        """Be part of the job, if there is one, and give its `gather`."""
-        if not self.is_on:
+        """Join the job, and give its `gather` function; or None if there is no job."""
+        if not self.is_distributed:
             yield None
             return
         with _without_standard_output(), warnings.catch_warnings():
@@ -102,8 +104,8 @@ class Cluster:
             ) from error
 
 
-def own_share(files: list[str], peers: Peers) -> list[str]:
-    """A run of the files, so that each process has about as many bytes."""
+def files_of_this_process(files: list[str], peers: Peers) -> list[str]:
+    """Return this process's consecutive share of the files. Each gets about as many bytes."""
     sizes = list(map(os.path.getsize, files))
     listings = peers.share([list(map(os.path.basename, files)), sizes])
     if any(listing != listings[0] for listing in listings):
@@ -120,7 +122,7 @@ def own_share(files: list[str], peers: Peers) -> list[str]:
 
 
 def _bind_collectives(address: str) -> None:
-    """Gloo would listen wherever the machine's name resolves, and JAX has no setting for it."""
+    """Make Gloo listen on this address alone. JAX has no setting for it."""
     from jax._src import distributed, xla_bridge
     from jaxlib._jax import make_gloo_tcp_collectives
 
@@ -132,7 +134,7 @@ def _bind_collectives(address: str) -> None:
 
 @contextmanager
 def _without_standard_output() -> Iterator[None]:
-    """Gloo announces its connections there."""
+    """Discard what is written to standard output, where Gloo announces its connections."""
     sys.stdout.flush()
     kept = os.dup(1)
     with open(os.devnull, "wb") as nowhere:

@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
-from jaxlogit.cli.cluster import Cluster, own_share
+from jaxlogit.cli.cluster import Cluster, files_of_this_process
 from jaxlogit.cli.flags import given, named_numbers
-from jaxlogit.cli.messages import speaking_of_flags
+from jaxlogit.cli.messages import messages_as_flags
 from jaxlogit.cli.output import check_outputs
 from jaxlogit.cli.printing import as_json, as_text
 from jaxlogit.cli.values import named_values
@@ -43,7 +43,7 @@ _NEED_ONE_OF = {
 
 class Flags(SimpleNamespace):
     def among(self, *names: str) -> dict[str, Any]:
-        """Those of these flags that were given, as they are typed."""
+        """Return those of these flags that were given, keyed as they are typed: "--plot-cv"."""
         values = given(**{name: getattr(self, name) for name in names})
         return {f"--{k.replace('_', '-')}": v for k, v in values.items() if v is not False}
 
@@ -51,30 +51,31 @@ class Flags(SimpleNamespace):
 def fit(data: str, target: str, **values: Any) -> int:
     flags = Flags(**values)
     job = Cluster(flags.coordinator, flags.processes, flags.process_id, flags.distributed)
-    keywords = given(**{name: values.get(name) for name in KEYWORDS}) | {"distributed": job.is_on}
+    keywords = given(**{name: values.get(name) for name in KEYWORDS})
+    keywords["distributed"] = job.is_distributed
     if flags.class_weight == ["balanced"]:
         keywords["class_weight"] = "balanced"
     elif flags.class_weight:
         keywords["class_weight"] = named_numbers("--class-weight", flags.class_weight)
     if any(isinstance(each, str) for each in flags.penalty_factor or ()):
         keywords["penalty_factor"] = named_numbers("--penalty-factor", flags.penalty_factor)
-    with speaking_of_flags():
+    with messages_as_flags():
         refuse_swapped(data, target)
         _check(flags, job)
-    with speaking_of_flags(), job.joined() as gather:
-        reports = gather is None or jax.process_index() == 0
+    with messages_as_flags(), job.joined() as gather:
+        is_first_process = gather is None or jax.process_index() == 0
         with Peers(gather) as peers:
             files = expand(data)
-            if reports:
+            if is_first_process:
                 _check_files(flags, files)
-            files = files if gather is None else own_share(files, peers)
+            files = files if gather is None else files_of_this_process(files, peers)
         cv = _cross_validate(files, target, keywords, flags) if flags.penalty == "cv" else None
         fitted = cv.fit if cv else fit_with(files, target, keywords, not flags.among(*_NEED_ROWS))
         with Peers(gather):  # the others stay until the results are safe
-            if reports:
+            if is_first_process:
                 results = _results(fitted, flags) | given(cross_validation=cv)
                 _save(fitted, results, flags)
-    if reports:
+    if is_first_process:
         print(as_json(fitted, results) if flags.json else as_text(results))
     return 0 if fitted.status in ("converged", "separated") else 1
 
@@ -85,7 +86,7 @@ def _check(flags: Flags, job: Cluster) -> None:
         if flags.penalty != "cv":
             raise ValueError(f"{flag} needs --penalty cv.")
     for flag in flags.among(*_NEED_ROWS):
-        if job.is_on:
+        if job.is_distributed:
             raise ValueError(f"{flag} needs all the rows in one process. Leave it out.")
     for flag in flags.among(*_GOALS, "plot_curves", "unweighted"):
         if flags.evaluate is None:
@@ -154,10 +155,10 @@ def _results(fitted: Fit, flags: Flags) -> dict[str, Any]:
             variables=variables, **given(scale=flags.scale), **means, **shared
         )
     if flags.among("validate", "validate_folds"):
-        how = given(
+        resampling = given(
             folds=flags.validate_folds, seed=flags.seed, cluster=flags.validate and flags.cluster
         )
-        found["validation"] = fitted.validate(flags.validate, **how)
+        found["validation"] = fitted.validate(flags.validate, **resampling)
     if flags.proportional_odds:
         found["proportional_odds"] = fitted.proportional_odds_test(flags.cov, cluster=flags.cluster)
     if flags.bootstrap is not None:
@@ -181,13 +182,13 @@ def _save(fitted: Fit, results: dict[str, Any], flags: Flags) -> None:
             warn("No threshold attains the requirement, so the saved model predicts at 0.5.")
         fitted.save(flags.save)
     if flags.table:
-        paper = table(
+        formatted = table(
             fitted,
             flags.odds_ratios,
             **{name: getattr(flags, name) for name in ("cov", "method", "level", "cluster")},
         )
         with replacing(flags.table) as draft:
-            draft.write_text(getattr(paper, _TABLES[flags.table.suffix.lower()])(), "utf-8")
+            draft.write_text(getattr(formatted, _TABLES[flags.table.suffix.lower()])(), "utf-8")
     if flags.diagnostics:
         with replacing(flags.diagnostics) as draft:
             fitted.diagnostics().to_csv(draft, index_label="row")

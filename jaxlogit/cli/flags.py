@@ -141,7 +141,9 @@ def _fit(command: FlagParser) -> None:
     add("--odds-ratios", "Add the odds ratios, with their intervals.", **SWITCH)
     add("--anova", "Add a type II test of each term.", **SWITCH)
     add("--wald-test TERMS", 'Add a joint test of terms, such as "age + C(race)".', action="append")
-    add("--proportional-odds", "Add a test of them, with --likelihood ordinal.", **SWITCH)
+    add(
+        "--proportional-odds", "Add a test of that assumption, with --likelihood ordinal.", **SWITCH
+    )
     add("--bootstrap N", "Add a bootstrap with this many replicates.", type=int)
     add(
         "--table FILE",
@@ -291,7 +293,7 @@ def lines(text: str) -> int | list[int]:
 
 
 def named_numbers(flag: str, pairs: Sequence[object]) -> dict[str, float]:
-    """From arguments such as age=0. A name may itself hold "=", or any other sign."""
+    """Parse arguments such as age=0 into a mapping. A name may itself hold "="."""
     named = {}
     for pair in pairs:
         name, equals, number = str(pair).rpartition("=")
@@ -303,4 +305,5 @@ def named_numbers(flag: str, pairs: Sequence[object]) -> dict[str, float]:
 
 
 def given(**flags: Any) -> dict[str, Any]:
+    """Return the flags that are not None."""
     return {name: value for name, value in flags.items() if value is not None}

@@ -32,7 +32,7 @@ def as_flags(message: object) -> str:
 
 
 @contextmanager
-def speaking_of_flags() -> Iterator[None]:
+def messages_as_flags() -> Iterator[None]:
     """Restate the library's errors and warnings with `as_flags`."""
     with warnings.catch_warnings():
         show = warnings.showwarning

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow.csv import WriteOptions, write_csv
 
 from jaxlogit.cli.flags import given
-from jaxlogit.cli.messages import speaking_of_flags
+from jaxlogit.cli.messages import messages_as_flags
 from jaxlogit.cli.output import check_outputs
 from jaxlogit.data.cells import factorize
 from jaxlogit.data.design import Design
@@ -43,7 +43,7 @@ def predict(
     **flags: Any,
 ) -> int:
     keep = list(dict.fromkeys(keep or ()))
-    with speaking_of_flags():
+    with messages_as_flags():
         fitted = load(model)
         fitted = fitted if threshold is None else fitted.with_threshold(threshold)
         level = _checked_level(fitted, intervals, level)
@@ -133,7 +133,7 @@ def _cells(column: pd.Series, shown: Callable[[object], str]) -> pa.Array:
 
 
 def _csv(columns: list[pa.Array]) -> str:
-    """Arrow is many times quicker than the csv module, but quotes either all text or none."""
+    """Return these columns as CSV rows. Arrow writes them, and quotes either all text or none."""
     texts = (column for column in columns if pa.types.is_string(column.type))
     needs_quotes = any(pc.any(pc.match_substring_regex(x, '[,;"\t\r\n]')).as_py() for x in texts)
     options = WriteOptions(include_header=False, quoting_style="needed" if needs_quotes else "none")

@@ -11,7 +11,7 @@ from jaxlogit.inference.table import Table
 from jaxlogit.models.result import Fit
 from jaxlogit.writing import strict_json
 
-_FACTS = ("status", "positive", "reference", "n_rows", "n_dropped", "loglik", "steps")
+_FIT_ATTRIBUTES = ("status", "positive", "reference", "n_rows", "n_dropped", "loglik", "steps")
 
 
 def as_text(results: Mapping[str, Any]) -> str:
@@ -32,16 +32,19 @@ def as_json(fitted: Fit, results: Mapping[str, Any]) -> str:
     if "cross_validation" in extras:
         extras["cross_validation"] = extras["cross_validation"].to_dict()
     content = {
-        **{name: getattr(fitted, name) for name in (*_FACTS, "aliased", "separated")},
+        **{name: getattr(fitted, name) for name in (*_FIT_ATTRIBUTES, "aliased", "separated")},
         "classes": as_list(fitted.classes),
         "stats": summary.stats,
-        **_parts(summary),
-        **{key: _parts(each) if isinstance(each, Table) else each for key, each in extras.items()},
+        **_table_as_json(summary),
+        **{
+            key: _table_as_json(each) if isinstance(each, Table) else each
+            for key, each in extras.items()
+        },
     }
     return json.dumps(strict_json(content), indent=2, allow_nan=False)
 
 
-def _parts(table: Table) -> dict[str, Any]:
+def _table_as_json(table: Table) -> dict[str, Any]:
     return {"heading": table.heading, "table": table.table, "notes": _notes(table)}
 
 

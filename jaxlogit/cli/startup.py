@@ -38,7 +38,10 @@ def keep_compiled_programs() -> None:
 
 
 def private_folder() -> Path:
-    """A folder for this jaxlib and processor, or OSError: whoever can write to it can run code."""
+    """Return a cache folder for this jaxlib and processor, or raise OSError if it is not private.
+
+    Whoever can write to the cache can run code in this process.
+    """
     from platformdirs import user_cache_path
 
     root = user_cache_path("jaxlogit")
@@ -59,7 +62,10 @@ def _jaxlib() -> str:
 
 
 def _processor() -> str:
-    """Machines may share a home folder, and code compiled for one can crash another."""
+    """Return a hash of the processor's model and features.
+
+    Machines may share a home folder, and code compiled for one can crash another.
+    """
     import hashlib
     import platform
 

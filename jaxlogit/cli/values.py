@@ -8,7 +8,7 @@ from jaxlogit.data.encoding import Encoding
 from jaxlogit.data.names import spell
 from jaxlogit.inference.columns import MOST_SETTINGS
 
-_TRUTHS = {"true": 1, "false": 0}
+_BOOLEANS = {"true": 1, "false": 0}
 
 
 def named_values(
@@ -32,7 +32,7 @@ def _values(flag: str, text: str, levels: Sequence[object] | None) -> list[objec
     if levels is not None:
         return [text] if text in map(spell, levels) else [*text.split(",")]
     if ":" not in text:
-        return [_TRUTHS.get(each.lower(), each) for each in text.split(",")]
+        return [_BOOLEANS.get(each.lower(), each) for each in text.split(",")]
     try:
         first, last, count = text.split(":")
         if 2 <= int(count) <= MOST_SETTINGS:

@@ -13,13 +13,13 @@ from jaxlogit.engine.sources.source import Source
 
 T = TypeVar("T")
 
-_WITNESS_ROWS = 32
+_FINGERPRINT_ROWS = 32
 
 
-def witness(dataset: Dataset) -> bytes:
+def fingerprint(dataset: Dataset) -> bytes:
     """A few rows, which show changes that leave the likelihood as it was, such as a shuffle."""
     X = dataset.X
-    return X[:: len(X) // _WITNESS_ROWS + 1].tobytes() if isinstance(X, np.ndarray) else b""
+    return X[:: len(X) // _FINGERPRINT_ROWS + 1].tobytes() if isinstance(X, np.ndarray) else b""
 
 
 def reread(estimate: Estimate) -> Estimate:

@@ -165,7 +165,7 @@ def cross_validate(
 
 
 def _without(folds: Any, target: Any) -> Any:
-    """A column of fold labels is not among "all the others"."""
+    """Return the target, as a formula that leaves any column of fold labels out of the terms."""
     is_column = isinstance(folds, str) and isinstance(target, str) and "~" not in target
     return f"`{target.strip('`')}` ~ . - `{folds}`" if is_column else target
 
@@ -201,7 +201,10 @@ def _fold(
 
 
 def _absent_classes(dataset: Dataset, training: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    """Their labels, and the rows that have none of them. The others' loss would be infinite."""
+    """Return the classes that the training rows lack, and a mask of the other classes' rows.
+
+    Only those rows are scored, as the loss of an absent class would be infinite.
+    """
     y, encoding = dataset.y, dataset.encoding
     if len(encoding.classes) == 2:
         members = {encoding.reference: y < 1, encoding.positive: y > 0}

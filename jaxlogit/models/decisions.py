@@ -69,9 +69,9 @@ def evaluate(
     """
     threshold = fit._checked_threshold(threshold)
     check_number("bins", bins, least=1, whole=True)
-    reach = critical_value(level)
+    z = critical_value(level)
     held, proba = _held_out(fit, data, target, rows)
-    weights = _product(held, "counts", "weights", "trials")
+    weights = _row_weights(held, "counts", "weights", "trials")
     log_loss = metrics.log_loss(proba, held.y, weights)
     # A probability that underflowed may still have a logarithm.
     if math.isinf(log_loss) and fit.family.properties.is_normalised:
@@ -81,17 +81,17 @@ def evaluate(
             )
         log_loss = metrics.mean_over_outcomes(-log_proba, held.y, weights)
     names = [fit.positive] if len(fit.classes) == 2 else fit.classes.tolist()
-    counts = _product(held, "counts", "trials")
-    curves, error = metrics.curves_with_error(proba, held.y, counts, _product(held, "weights"))
+    counts = _row_weights(held, "counts", "trials")
+    curves, error = metrics.curves_with_error(proba, held.y, counts, _row_weights(held, "weights"))
     auc = metrics.mean_auc(curves)
-    lower, upper = np.clip(auc + np.array([-reach, reach]) * (error or np.nan), 0, 1).tolist()
+    lower, upper = np.clip(auc + np.array([-z, z]) * (error or np.nan), 0, 1).tolist()
     confusion = metrics.confusion(proba, held.y, weights, threshold)
     return Evaluation(
         log_loss=log_loss,
         accuracy=metrics.accuracy(proba, held.y, weights, threshold),
         auc=auc,
         brier=metrics.brier(proba, held.y, weights),
-        n_rows=int(_product(held, "counts").sum()),
+        n_rows=int(_row_weights(held, "counts").sum()),
         n_dropped=held.n_dropped,
         curves=dict(zip(names, curves, strict=True)),
         bins=bins,
@@ -149,7 +149,7 @@ def threshold(
     goal, required = check_goal(precision, recall, costs, confidence)
     fit._require_two_classes()
     held, proba = _held_out(fit, data, target, rows)
-    counts, weights = _product(held, "counts", "trials"), _product(held, "weights")
+    counts, weights = _row_weights(held, "counts", "trials"), _row_weights(held, "weights")
     choices = Choices.of(proba[:, 1], held.y, counts, weights)
     if not 0 < choices.precision.observed[-1] < 1:
         raise DataError("These rows have only one class. A threshold needs rows of both.")
@@ -158,7 +158,7 @@ def threshold(
 
 
 def check_goal(precision: Any, recall: Any, costs: Any, confidence: Any) -> tuple[str, Any]:
-    """Which one requirement was given, and its value."""
+    """Check that one requirement of a threshold was given, and return its name and value."""
     goals = {"precision": precision, "recall": recall, "costs": costs}
     if len(given := [name for name in goals if goals[name] is not None]) != 1:
         raise ValueError("A threshold needs exactly one of precision, recall and costs.")
@@ -193,7 +193,7 @@ def _held_out(fit: FittedModel, data: Any, target: Any, rows: Any) -> tuple[Data
     held = load_held_out(fit.encoding, data, target, **rows)
     proba = fit.design_proba(Design(held.X, held.offset))
     if (fit.aliased or fit.separated) and (blank := np.isnan(proba[:, 0])).any():
-        counted = _product(held, "counts", "weights", "trials") > 0
+        counted = _row_weights(held, "counts", "weights", "trials") > 0
         if not (counted & ~blank).any():
             raise DataError(
                 "The training data determine the prediction for none of these rows, as the model "
@@ -214,6 +214,7 @@ def _weighted_by(held: Dataset, rows: Mapping[str, object]) -> str | None:
     return given if isinstance(given, str) else "weights"
 
 
-def _product(held: Dataset, *roles: str) -> np.ndarray:
+def _row_weights(held: Dataset, *roles: str) -> np.ndarray:
+    """Return the product of those of these columns that the rows have, such as "counts"."""
     given = (column for role in roles if (column := getattr(held, role)) is not None)
     return math.prod(given, start=np.ones(len(held.y)))

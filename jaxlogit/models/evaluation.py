@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _MOST_PRINTED_CLASSES = 10
 
 
-class Numbers(Mapping[str, Any]):
+class KeyedResult(Mapping[str, Any]):
     """A result whose attributes can also be read by key."""
 
     _keys: ClassVar[tuple[str, ...]]
@@ -38,7 +38,7 @@ class Numbers(Mapping[str, Any]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Numbers):
+class Evaluation(KeyedResult):
     """What `Fit.evaluate` returns: how well a model predicts some labelled rows.
 
     It prints as a report, and its numbers can also be read by key.
@@ -155,7 +155,7 @@ class Evaluation(Numbers):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Threshold(Numbers):
+class Threshold(KeyedResult):
     """What `Fit.threshold` returns: a threshold for `predict`, and what it achieves.
 
     It prints as a report, and its numbers can also be read by key.

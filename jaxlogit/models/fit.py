@@ -56,13 +56,13 @@ def fit(data: Any, target: Any, **keywords: Any) -> Fit:
 
 
 def fit_with(data: Any, target: Any, keywords: Mapping[str, Any], stream: bool = True) -> Fit:
-    """Without `stream`, files that exceed the memory limit are refused, so the rows are kept."""
+    """Do the work of `fit`. Without `stream`, refuse files that exceed the memory limit."""
     reading, model, solving = split_keywords(keywords, *GROUPS)
     if reading.distributed and solving.batch_size is not None:
         raise ValueError("batch_size needs all the rows in one process. Leave it out.")
     gather = job_gather() if reading.distributed else None
     if gather is not None:
-        _agree(Peers(gather), target, reading, model, solving)
+        _require_same_settings(Peers(gather), target, reading, model, solving)
     stream &= solving.batch_size is None
     with (
         host_settings(),
@@ -77,25 +77,26 @@ def fit_with(data: Any, target: Any, keywords: Mapping[str, Any], stream: bool =
     return result
 
 
-def _agree(peers: Peers, target: Any, reading: DataOptions, *groups: Any) -> None:
-    """Processes with different settings would each steer their own way by the same sums."""
+def _require_same_settings(peers: Peers, target: Any, reading: DataOptions, *groups: Any) -> None:
+    """Refuse a job whose processes were given different settings: their steps would diverge."""
     own = {"target": target, **{name: getattr(reading, name) for name in ROW_COLUMNS}}
     settings: dict[str, object] = {
         name: x if isinstance(x, str) else x is not None for name, x in own.items()
     }
     settings["trials"] = one_number(reading.trials) or settings["trials"]
     for name in ("class_weight", "intercept", "positive", "reference", "missing"):
-        settings[name] = _described(getattr(reading, name))
-    settings |= {name: _described(x) for group in groups for name, x in vars(group).items()}
-    for rank, theirs in enumerate(shares := peers.share(settings)):
-        if unlike := [name for name in settings if theirs[name] != shares[0][name]]:
-            raise ValueError(f"Processes 0 and {rank} differ in {unlike[0]}. Give all the same.")
+        settings[name] = _comparable_text(getattr(reading, name))
+    settings |= {name: _comparable_text(x) for group in groups for name, x in vars(group).items()}
+    for rank, theirs in enumerate(gathered := peers.share(settings)):
+        if differing := [name for name in settings if theirs[name] != gathered[0][name]]:
+            raise ValueError(f"Processes 0 and {rank} differ in {differing[0]}. Give all the same.")
 
 
-def _described(value: Any) -> str:
+def _comparable_text(value: Any) -> str:
+    """Return a setting as text that is equal in every process that has the same setting."""
     value = vars(value) if isinstance(value, Likelihood) else getattr(value, "theta", value)
     if isinstance(value, Mapping):
-        return str(sorted((str(key), _described(each)) for key, each in value.items()))
+        return str(sorted((str(key), _comparable_text(each)) for key, each in value.items()))
     leaves = jax.tree.leaves(value)
     return str(
         [getattr(x, "__name__", "") if callable(x) else np.ravel(x).tolist() for x in leaves]
@@ -103,6 +104,7 @@ def _described(value: Any) -> str:
 
 
 def warn_unless_converged(result: Fit, is_limit: bool = True) -> None:
+    """Warn with the cause and a remedy. `is_limit` says that a separated fit is at its limit."""
     if result.status == Status.SEPARATED:
         family = result.family
         firth = "firth=True, " * family.takes_firth

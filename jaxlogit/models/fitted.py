@@ -54,15 +54,16 @@ class FittedModel:
     _span: Span | None = None  # of the training rows, if any column is aliased
     _limit: DataLimit | None = None  # if the classes are separated
     _estimate: Estimate | None = None  # refers to the training rows
-    _witness: bytes = b""  # a few of them, by which to notice that they were changed
+    _fingerprint: bytes = b""  # of the training rows, to notice if they are changed
     _summary: Summary | None = None  # the default one, once it is known
-    _errors: Errors | None = None  # likewise, up to MOST_KEPT coefficients
+    _errors: Errors | None = None  # the default covariance, of up to MOST_KEPT coefficients
 
     def __post_init__(self) -> None:
         self.theta.flags.writeable = self._params.flags.writeable = False
 
     @classmethod
     def of(cls, estimate: Estimate, keep_trace: bool = False) -> Self:
+        """Return the model of a finished fit."""
         problem, run = estimate.problem, estimate.run
         dataset, theta, span = problem.dataset, estimate.theta, Span.of(estimate)
         return cls(
@@ -83,7 +84,7 @@ class FittedModel:
             _span=span and span.to_data(estimate.source.frame),
             _limit=DataLimit.of(estimate),
             _estimate=estimate,
-            _witness=rows.witness(dataset),
+            _fingerprint=rows.fingerprint(dataset),
         )
 
     @property
@@ -251,6 +252,7 @@ class FittedModel:
     def _by_class(
         self, function: Callable[[Family, np.ndarray, np.ndarray], np.ndarray], design: Design
     ) -> np.ndarray:
+        """Apply a function of the scores. Return a column for each class, NaN where unknown."""
         scores = self.design_scores(design)
         scores[blank := np.isnan(scores[:, 0])] = 0
         with host_settings():
@@ -367,9 +369,10 @@ class FittedModel:
                 warn(note)
                 stats = {**bare.stats, "loglik": self.loglik, "n_rows": self.n_rows}
                 summary = replace(bare, notes=(note, *bare.notes), stats=stats)
-        return replace(self, _estimate=None, _witness=b"", _summary=summary)
+        return replace(self, _estimate=None, _fingerprint=b"", _summary=summary)
 
     def _named(self) -> Estimates:
+        """Return the estimates with their names, for tests and the delta method."""
         summary = self._summary or bare_summary(self._training("estimates"))
         (K, width), properties = self.theta.shape, self.family.properties
         layout = Layout(K, width, len(self._params), properties.has_cuts)
@@ -402,16 +405,18 @@ class FittedModel:
 
     @contextmanager
     def _rows(self, purpose: str) -> Iterator[Estimate]:
+        """Give the fit with its training rows, in float64. `purpose` names the caller in errors."""
         estimate = self._training(purpose)
         with host_settings(), progress.showing("Computing"):
             yield rows.reread(estimate)
 
     def _training(self, purpose: str) -> Estimate:
+        """Return the fit with its training rows, or refuse if they are gone or were changed."""
         if self._estimate is None:
             raise ValueError(
                 f"{purpose} needs the training rows. A model that was loaded, pickled, streamed "
                 "or distributed keeps only its default errors: fit again with the rows in memory."
             )
-        if rows.witness(self._estimate.problem.dataset) != self._witness:
+        if rows.fingerprint(self._estimate.problem.dataset) != self._fingerprint:
             raise changed()
         return self._estimate

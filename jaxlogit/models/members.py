@@ -97,7 +97,7 @@ def fit_members(
     report: Callable[[float], None],
     measuring: Measuring = _UNMEASURED,
 ) -> list[MemberFit]:
-    """Each equals its single fit. `report` is told the share that is done.
+    """Fit each member, as `fit` would with its settings. `report` is told the share done.
 
     The members' problems are one and the same, or if each has its own rows, of one shape.
     """

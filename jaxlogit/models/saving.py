@@ -34,9 +34,9 @@ from jaxlogit.writing import replacing, strict_json
 
 FORMAT, VERSION = "jaxlogit model", 2  # 1 lacks params, span, limit, errors and default_threshold
 MOST_BYTES = 2**29  # enough for about three million coefficients
-_PROBE_SCORES = np.array([-3.0, -0.7, 0.0, 0.4, 2.5])
+_FINGERPRINT_SCORES = np.array([-3.0, -0.7, 0.0, 0.4, 2.5])
 # The members of a Fit that are saved as they are, and how each is read back.
-_PLAIN: dict[str, Callable[[Any], Any]] = {
+_PLAIN_FIELDS: dict[str, Callable[[Any], Any]] = {
     "status": Status,
     **dict.fromkeys(["loglik", "objective"], float),
     **dict.fromkeys(["n_rows", "n_dropped", "steps"], int),
@@ -86,13 +86,13 @@ def read(path: str | os.PathLike[str], likelihood: Likelihood | RowFunction | No
     try:
         if saved.pop("checksum") != _checksum(saved) or version not in (1, VERSION):
             raise ValueError("its content does not match its checksum")
-        own, parts = saved["model"]["likelihood"], _parts(saved)
+        own, fields = saved["model"]["likelihood"], _read_fields(saved)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(f"{name} is damaged: {cause}. Save the model again.") from None
     if not isinstance(own, dict) and likelihood is not None:
         raise ValueError(f"{name} uses the built-in likelihood. Leave out likelihood.")
-    if (fit := _restored(parts, own, likelihood)) is None:
+    if (fit := _with_likelihood(fields, own, likelihood)) is None:
         raise ValueError(
             f"{name} was fitted with a likelihood of your own ({own.get('name')!r}), and a file "
             "holds no code. Pass that same function or jl.Likelihood: "
@@ -121,15 +121,20 @@ def pickled(fit: FittedModel) -> dict[str, Any]:
 def unpickled(state: dict[str, Any]) -> FittedModel:
     """Return the model in a pickle's state. Version 0.1.0 pickled a Fit's members themselves."""
     if "content" not in state:
-        parts = {name: state[name] for name in ("encoding", "model", "theta", "_summary", *_PLAIN)}
+        fields = {
+            name: state[name] for name in ("encoding", "model", "theta", "_summary", *_PLAIN_FIELDS)
+        }
         options = {name: x for name, x in vars(state["model"]).items() if name != "prior"}
-        parts |= {"model": ModelOptions(**options), "params": {}, "trace": state["trace"]}
-        return _with_family(parts, state["model"].likelihood)
+        fields |= {"model": ModelOptions(**options), "params": {}, "trace": state["trace"]}
+        return _with_family(fields, state["model"].likelihood)
     saved, trace = state["content"], state["trace"] and Trace(*state["trace"])
     if saved["version"] > VERSION:
         raise ValueError("This pickle is of a newer jaxlogit. Upgrade jaxlogit.")
-    own, parts = saved["model"]["likelihood"], _parts(saved, state["classes"]) | {"trace": trace}
-    if (fit := _restored(parts, own, state["likelihood"])) is None:
+    own, fields = (
+        saved["model"]["likelihood"],
+        _read_fields(saved, state["classes"]) | {"trace": trace},
+    )
+    if (fit := _with_likelihood(fields, own, state["likelihood"])) is None:
         raise ValueError(
             f"The likelihood {own['name']!r} no longer computes what this model was fitted with. "
             "Restore the function, and any globals that it reads."
@@ -141,7 +146,7 @@ def _content(fit: FittedModel, encoding: Encoding) -> dict[str, Any]:
     """Return what is saved, in JSON's values. A prior is left out: only fitting needs it."""
     model, summary = {k: v for k, v in vars(fit.model).items() if k != "prior"}, fit.summary()
     if callable(fit.model.likelihood):
-        model["likelihood"] = {"name": fit.family.likelihood.name, "values": _probe(fit)}
+        model["likelihood"] = {"name": fit.family.likelihood.name, "values": _row_fingerprint(fit)}
     if not isinstance(factor := fit.model.penalty_factor, Mapping | None):
         model["penalty_factor"] = np.asarray(factor, float)
     columns, classes = dict(summary.columns), as_list(fit.classes)
@@ -159,14 +164,14 @@ def _content(fit: FittedModel, encoding: Encoding) -> dict[str, Any]:
         "limit": limit and limit.to_json(),
         "errors": fit._errors and fit._errors.to_json(),
         "default_threshold": fit.default_threshold,
-        **{name: getattr(fit, name) for name in _PLAIN},
+        **{name: getattr(fit, name) for name in _PLAIN_FIELDS},
         "status": fit.status.value,
         "summary": vars(summary) | {"columns": columns},
     }
     return strict_json(content, non_finite=str)  # which `float` reads back
 
 
-def _parts(saved: dict[str, Any], classes: np.ndarray | None = None) -> dict[str, Any]:
+def _read_fields(saved: dict[str, Any], classes: np.ndarray | None = None) -> dict[str, Any]:
     """Return the members of a Fit that need no likelihood, perhaps with other class labels."""
     encoding, theta = Encoding.from_json(saved["encoding"]), _numbers(saved["coefficients"])
     if classes is not None:
@@ -187,33 +192,34 @@ def _parts(saved: dict[str, Any], classes: np.ndarray | None = None) -> dict[str
         "params": {name: _numbers(value) for name, value in saved.get("params", [])},
         "_errors": saved.get("errors") and Errors.from_json(saved["errors"], theta.shape),
         "_summary": _restored_summary(saved["summary"], as_list(encoding.classes)),
-        **{name: read(saved[name]) for name, read in _PLAIN.items()},
+        **{name: read(saved[name]) for name, read in _PLAIN_FIELDS.items()},
     }
 
 
-def _restored(parts: dict[str, Any], saved: Any, given: Any) -> FittedModel | None:
+def _with_likelihood(fields: dict[str, Any], saved: Any, given: Any) -> FittedModel | None:
     """Return the Fit, or None unless the `given` likelihood computes what the `saved` one did."""
     if not isinstance(saved, dict):
-        return _with_family(parts, saved)
+        return _with_family(fields, saved)
     if not callable(given):
         return None
     try:
-        fit = _with_family(parts, given)
+        fit = _with_family(fields, given)
     except ValueError:
         return None
-    now, then = _probe(fit), _numbers(saved["values"])
+    now, then = _row_fingerprint(fit), _numbers(saved["values"])
     is_same = now.shape == then.shape and np.allclose(now, then, 1e-9, equal_nan=True)
     return fit if is_same else None
 
 
-def _with_family(parts: dict[str, Any], likelihood: Any) -> FittedModel:
-    parts, encoding = dict(parts), parts["encoding"]
-    params, model = parts.pop("params"), replace(parts.pop("model"), likelihood=likelihood)
+def _with_family(fields: dict[str, Any], likelihood: Any) -> FittedModel:
+    """Trace the likelihood, and return the model that it makes with these fields."""
+    fields, encoding = dict(fields), fields["encoding"]
+    params, model = fields.pop("params"), replace(fields.pop("model"), likelihood=likelihood)
     with host_settings():
         family = Family.of(likelihood, len(encoding.classes), encoding.has_trials, lambda _: params)
-    if family.model.n_scores != len(parts["theta"]):
+    if family.model.n_scores != len(fields["theta"]):
         raise ValueError("The saved coefficients do not match the likelihood's classes.")
-    fit = FittedModel(model=model, family=family, _params=family.start, **parts)
+    fit = FittedModel(model=model, family=family, _params=family.start, **fields)
     _warn_of_unchecked_rows(fit)
     return fit
 
@@ -249,16 +255,18 @@ def _restored_summary(saved: dict[str, Any], classes: list[Any]) -> Summary:
     return Summary(**saved)
 
 
-def _probe(fit: FittedModel) -> np.ndarray:
-    """Return a few values of the row function as it was traced, by which to know it again."""
+def _row_fingerprint(fit: FittedModel) -> np.ndarray:
+    """Return the row function's values at fixed scores, to tell if it is the same on loading."""
     model = fit.family.model
     if isinstance(model, GroupModel):
-        scores = np.cos(np.arange(SMALL_GROUP))[:, None] * _PROBE_SCORES
-        inputs = np.concatenate([scores, np.tile(fit._params[:, None], len(_PROBE_SCORES))])
+        scores = np.cos(np.arange(SMALL_GROUP))[:, None] * _FINGERPRINT_SCORES
+        inputs = np.concatenate([scores, np.tile(fit._params[:, None], len(_FINGERPRINT_SCORES))])
         with host_settings():
             return -group_terms(model, inputs, np.eye(*scores.shape)).loss
-    scores = np.cos(np.arange(model.n_scores))[:, None] * np.tile(_PROBE_SCORES, model.n_classes)
-    y = np.arange(model.n_classes).repeat(len(_PROBE_SCORES))
+    scores = np.cos(np.arange(model.n_scores))[:, None] * np.tile(
+        _FINGERPRINT_SCORES, model.n_classes
+    )
+    y = np.arange(model.n_classes).repeat(len(_FINGERPRINT_SCORES))
     with host_settings():
         losses = row_terms(model, GRADIENT, scores, fit._params, y, np.ones(len(y))).loss
     assert losses is not None
@@ -270,6 +278,6 @@ def _numbers(values: Any) -> np.ndarray:
 
 
 def _checksum(content: dict[str, Any]) -> str:
-    """Of the values alone, so that reformatting the file is not damage."""
+    """Return a hash of the values alone, so that a reformatted file is not taken as damaged."""
     values = json.loads(json.dumps(content), parse_int=float)
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

@@ -9,11 +9,13 @@ from typing import Any
 
 import jax
 
-_thread = threading.local()  # one that has its own watch counts for no other
+_thread = threading.local()  # a thread with its own stopwatch is left out of the others'
 
 
 @dataclass
 class Stopwatch:
+    """The seconds spent in `running` blocks: on compiling, and on everything else."""
+
     compile_seconds: float = 0.0
     run_seconds: float = 0.0
 
@@ -27,7 +29,7 @@ class Stopwatch:
                 spans.append((start_time, end_time))
 
         jax.monitoring.register_event_time_span_listener(listen)
-        began = reached = time.time()
+        began = counted_until = time.time()
         _thread.watch = self
         try:
             yield
@@ -36,7 +38,7 @@ class Stopwatch:
             vars(_thread).pop("watch", None)
             compiling = 0.0
             for start, end in sorted(spans):
-                compiling += max(end - max(start, reached), 0)
-                reached = max(end, reached)
+                compiling += max(end - max(start, counted_until), 0)
+                counted_until = max(end, counted_until)
             self.compile_seconds += compiling
             self.run_seconds += time.time() - began - compiling

@@ -7,23 +7,23 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.verification.candidate import Candidate, Comparison
-from jaxlogit.verification.domains import other_labels, other_numbers, other_switches
+from jaxlogit.verification.domains import other_flags, other_labels, other_numbers
 from jaxlogit.verification.evidence import Evidence, is_close
 from jaxlogit.verification.function import Argument, FlatFunction
-from jaxlogit.verification.probes import MODERATE
+from jaxlogit.verification.probes import MODERATE_SCORE
 from jaxlogit.verification.reference import Reference
 
 _MAX_LEAVES = 20  # an argument with more is data, such as a list of rows
 
 
-class Trial(NamedTuple):
-    """A candidate against the truth, with one argument at another value."""
+class ArgumentTest(NamedTuple):
+    """A candidate compared with autodiff, with one argument set to another value."""
 
     argument: Argument
     value: np.ndarray
     candidate: Candidate
     comparisons: list[Comparison]
-    only_as: str = ""  # the narrow domain of this value, where a wider one failed
+    required_domain: str = ""  # such as "0 or 1", if the candidate is right only there
 
     @property
     def agrees(self) -> bool:
@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 
     @property
     def setting(self) -> str:
-        """A sentence on the value that shows the slip."""
+        """A sentence on the value at which the mistake shows."""
         name, given = self.argument.name, self.argument.value
         if given.size > 1:
             return f"This shows when {name} is varied, and is hidden by the values given."
@@ -43,7 +43,7 @@ class Sensitivity(NamedTuple):
 
     varied: list[str]  # the arguments at whose other values the candidate is right
     notes: list[str]
-    failure: Trial | None = None
+    failure: ArgumentTest | None = None
 
 
 def vary_arguments(candidate: Candidate) -> Sensitivity:
@@ -52,28 +52,29 @@ def vary_arguments(candidate: Candidate) -> Sensitivity:
     notes: list[str] = []
     function = candidate.reference.function
     n_leaves = Counter(each.name.partition("[")[0] for each in function.arguments)
-    # A zero can switch off a whole term, and the arguments in it: such go first, and stay on.
+    # A zero can switch off a whole term, and hide the other arguments in it. So zeros are varied
+    # first, and keep their new values.
     for argument in sorted(function.arguments, key=lambda each: not _is_zero(each)):
         if n_leaves[argument.name.partition("[")[0]] > _MAX_LEAVES:
             continue
-        if not (trial := _vary(candidate, function, argument)):
+        if not (test := _vary(candidate, function, argument)):
             continue
-        if not trial.agrees:
-            return Sensitivity(varied, notes, trial)
-        if trial.only_as:
+        if not test.agrees:
+            return Sensitivity(varied, notes, test)
+        if test.required_domain:
             notes.append(
-                f"is right only if {argument.name} is {trial.only_as}: other numbers fail."
+                f"is right only if {argument.name} is {test.required_domain}: other numbers fail."
             )
             continue
         varied.append(argument.name)
-        function = trial.candidate.reference.function if _is_zero(argument) else function
+        function = test.candidate.reference.function if _is_zero(argument) else function
     return Sensitivity(varied, notes)
 
 
-def name_argument_slip(trial: Trial) -> str | None:
-    """A power of the argument lost as a factor, or the wrong function of it put in its place."""
-    (leaf, name, given), value = trial.argument, trial.value
-    e = Evidence(trial.candidate, trial.comparisons)
+def explain_argument_mistake(test: ArgumentTest) -> str | None:
+    """Describe how a candidate misuses an argument, if a lost power or a substitution fits."""
+    (leaf, name, given), value = test.argument, test.value
+    e = Evidence(test.candidate, test.comparisons)
     if value.size == 1 and given > 0 and value > 0:
         for term, part in ((None, ""), (e.ridge_term(), " outside its ridge penalty")):
             a = e.fit_factor(e.got, e.truth, term) or 0.0
@@ -104,67 +105,72 @@ def name_argument_slip(trial: Trial) -> str | None:
     return None
 
 
-def _vary(candidate: Candidate, function: FlatFunction, argument: Argument) -> Trial | None:
-    """The trial that decides on one argument, if it has other values."""
+def _vary(candidate: Candidate, function: FlatFunction, argument: Argument) -> ArgumentTest | None:
+    """Test one argument at other values. Return the decisive test, or None if it has none."""
 
-    def best(values: list[np.ndarray], smooth: bool = False) -> Trial | None:
-        """A trial in which the candidate is right, or else the first that could be made."""
+    def best(values: list[np.ndarray], smooth: bool = False) -> ArgumentTest | None:
+        """A test in which the candidate is right, or else the first that could be made."""
         first = None
         for value in values:
-            trial = _trial(candidate, function, argument, np.asarray(value), smooth)
-            if trial and trial.agrees:
-                return trial
-            first = first or trial
+            test = _test_at(candidate, function, argument, np.asarray(value), smooth)
+            if test and test.agrees:
+                return test
+            first = first or test
         return first
 
     if function.all_labels and argument.leaf == 0:
-        trials = [best([np.full_like(argument.value, label)]) for label in function.all_labels]
-        return min(filter(None, trials), key=lambda trial: trial.agrees, default=None)
+        tests = [best([np.full_like(argument.value, label)]) for label in function.all_labels]
+        return min(filter(None, tests), key=lambda test: test.agrees, default=None)
     numbers = other_numbers(argument, candidate.reference)
     labels = other_labels(argument, candidate.reference)
     if not numbers:
         return best(labels)
-    trial = best(numbers, smooth=True)
-    if not trial or trial.agrees:
-        return trial
+    test = best(numbers, smooth=True)
+    if not test or test.agrees:
+        return test
     narrower = {
         "a label": labels if labels and _is_finite_at_zero(function, argument) else [],
-        "0 or 1": [] if _candidate_responds(trial) else other_switches(argument),
+        "0 or 1": [] if _candidate_depends_on(test) else other_flags(argument),
     }
     for domain, values in narrower.items():
         if (other := best(values)) and other.agrees:
-            return other._replace(only_as=domain)
-    return trial
+            return other._replace(required_domain=domain)
+    return test
 
 
-def _trial(
+def _test_at(
     candidate: Candidate,
     function: FlatFunction,
     argument: Argument,
     value: np.ndarray,
     smooth: bool,
-) -> Trial | None:
-    """The comparison at this value, unless it is outside the function's or candidate's domain."""
+) -> ArgumentTest | None:
+    """Compare at this value. Return None if it is outside the function's or candidate's domain.
+
+    With `smooth`, the value must also be one that the function depends on continuously.
+    """
     try:
         reference = Reference(function.with_arguments({argument.leaf: value}), large_scores=False)
-        if smooth and not _function_responds(reference, argument.leaf, value):
+        if smooth and not _function_depends_on(reference, argument.leaf, value):
             return None
         varied = Candidate(candidate.function, candidate.order, reference)
-        probes = [probe for probe in reference.trusted(varied.order) if probe.score <= MODERATE]
+        probes = [
+            probe for probe in reference.trusted(varied.order) if probe.score <= MODERATE_SCORE
+        ]
         finite = [each for each in map(varied.compare, probes) if np.isfinite(each.got).all()]
     except Exception:  # outside its domain, a function may raise anything
         return None
-    # Another value may magnify the scores, and only the algebra is on trial.
+    # Another value may magnify the scores, and only the algebra is being checked.
     comparisons = [each._replace(agrees=each.agrees or varied.is_rounding(each)) for each in finite]
-    return Trial(argument, value, varied, comparisons) if len(finite) > 1 else None
+    return ArgumentTest(argument, value, varied, comparisons) if len(finite) > 1 else None
 
 
 def _nearby(value: np.ndarray) -> np.ndarray:
     return np.asarray(value * np.linspace(1.001, 1.002, value.size).reshape(value.shape))
 
 
-def _function_responds(reference: Reference, leaf: int, value: np.ndarray) -> bool:
-    """Whether a small change in the argument is felt. One in a flag or an index is not."""
+def _function_depends_on(reference: Reference, leaf: int, value: np.ndarray) -> bool:
+    """Whether a small change in the argument changes the value. One in a flag or index does not."""
     nearby = reference.function.with_arguments({leaf: _nearby(value)})
     return any(
         abs(nearby.derivative(probe.x, 0) - probe.autodiff[0]) > 1e-13 * abs(probe.autodiff[0])
@@ -172,13 +178,13 @@ def _function_responds(reference: Reference, leaf: int, value: np.ndarray) -> bo
     )
 
 
-def _candidate_responds(trial: Trial) -> bool:
-    e = Evidence(trial.candidate, trial.comparisons)
-    return not e.are_equal(e.got_with({trial.argument.leaf: _nearby(trial.value)}), e.got)
+def _candidate_depends_on(test: ArgumentTest) -> bool:
+    e = Evidence(test.candidate, test.comparisons)
+    return not e.are_equal(e.got_with({test.argument.leaf: _nearby(test.value)}), e.got)
 
 
 def _is_finite_at_zero(function: FlatFunction, argument: Argument) -> bool:
-    """Nobody divides by a label, or takes its logarithm."""
+    """Whether the gradient is finite with this argument at 0, as it is if that holds labels."""
     try:
         at_zero = function.with_arguments({argument.leaf: np.zeros_like(argument.value)})
         return bool(np.isfinite(at_zero.derivative(function.given, 1)).all())

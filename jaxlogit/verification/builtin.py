@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from jaxlogit import closed_form, likelihoods
 from jaxlogit.errors import DataError
+from jaxlogit.verification.examples import moderate_coefficients
 from jaxlogit.verification.function import jit_quickly
 from jaxlogit.verification.verify import Report, verify
 
@@ -64,9 +65,7 @@ def example_args(
     rows = _evenly(len(X), _MAX_ROWS)
     columns = _evenly(X.shape[1], max(_MAX_COEFFICIENTS // np.prod(leading, dtype=int), 1))
     X = X[np.ix_(rows, columns)].astype(float)
-    spread = np.abs(X).max(axis=0) * np.sqrt(len(columns))
-    w = rng.normal(size=(*leading, len(columns))) / np.where(spread > 0, spread, 1)
-    return w, X, codes[rows]
+    return moderate_coefficients(rng, X, leading), X, codes[rows]
 
 
 def _evenly(size: int, most: int) -> np.ndarray:

@@ -41,12 +41,10 @@ class Candidate:
         self.function, self.order, self.reference = function, order, reference
         self._flat = reference.function
         self.error: Exception | None = None  # the first that it raised
-        self.misshapen = ""  # set where it has the right count of numbers in another shape
+        self.shape_error = ""  # set where it has the right count of numbers in another shape
         typical = reference.typical(lambda probe: reference.truth(probe, order))
-        self._typical_gradient = (
-            0 * reference.direction
-        )  # a Hessian also holds the gradient's rounding
-        if order == 2:
+        self._typical_gradient = np.zeros_like(reference.direction)
+        if order == 2:  # a Hessian also holds the gradient's rounding error
             self._typical_gradient = reference.typical(lambda probe: probe.autodiff[1])
             root = np.sqrt(np.diag(typical))
             typical = typical + np.outer(root, root)
@@ -75,7 +73,7 @@ class Candidate:
         error = np.max(np.abs(got - truth) / scale)
         agrees = (
             error <= RTOL
-            or (error <= _NOISE_LIMIT and error <= 10 * self._scatter(probe.x, scale))
+            or (error <= _NOISE_LIMIT and error <= 10 * self._rounding_noise(probe.x, scale))
             or (
                 probe.place in ("zero", "the given point")
                 and self._is_subgradient(probe, got, scale)
@@ -84,9 +82,11 @@ class Candidate:
         return Comparison(probe, got, truth, scale, bool(agrees))
 
     def is_rounding(self, comparison: Comparison) -> bool:
-        """Whether an error of any size scatters as cancellation does, unlike a wrong formula's."""
+        """Whether the error, however large, varies from point to point as rounding error does."""
         probe, got, truth, scale, _ = comparison
-        return bool(np.max(np.abs(got - truth) / scale) <= 10 * self._scatter(probe.x, scale))
+        return bool(
+            np.max(np.abs(got - truth) / scale) <= 10 * self._rounding_noise(probe.x, scale)
+        )
 
     def _scale(self, truth: np.ndarray) -> np.ndarray:
         """The size against which each entry's error counts."""
@@ -100,16 +100,16 @@ class Candidate:
         )
         return own + 8 * EPS / RTOL * others + 1e-150
 
-    def _scatter(self, x: np.ndarray, scale: np.ndarray) -> float:
-        """How much the error varies nearby. Rounding jumps about; a wrong formula is smooth."""
-        reach = 1e-3 * np.where(x == 0, self.reference.direction, x)
-        points = x + reach * np.random.default_rng(2).uniform(-1, 1, (4, len(x)))
+    def _rounding_noise(self, x: np.ndarray, scale: np.ndarray) -> float:
+        """Return the range of the error at nearby points. A wrong formula's error is smooth."""
+        radius = 1e-3 * np.where(x == 0, self.reference.direction, x)
+        points = x + radius * np.random.default_rng(2).uniform(-1, 1, (4, len(x)))
         errors = [(self(p) - self._flat.derivative(p, self.order)) / scale for p in points]
         finite = [error for error in errors if np.isfinite(error).all()]
         return float(np.ptp(finite, axis=0).max()) if finite else 0.0
 
     def _is_subgradient(self, probe: Probe, got: np.ndarray, scale: np.ndarray) -> bool:
-        """At a kink, such as |w| at 0, anything between the two sides is right."""
+        """Whether the result lies between the one-sided derivatives, as at the kink of |w|."""
         nudge = 8 * EPS * np.where(probe.x == 0, 1, np.abs(probe.x) / self.reference.scores.units)
         nudge = nudge * self.reference.direction
         left, right = (self._flat.derivative(probe.x + s, self.order) for s in (nudge, -nudge))
@@ -129,9 +129,9 @@ class Candidate:
             like = ("one number", "the form of jax.grad", "the form of jax.hessian")[order]
             raise WrongShape(f"returns {what}, where {like} is expected") from error
         if array.shape not in (wanted, matrix):
-            self.misshapen = f"has shape {array.shape}, where {wanted} is expected"
+            self.shape_error = f"has shape {array.shape}, where {wanted} is expected"
             if array.size != np.prod(matrix):
-                raise WrongShape(self.misshapen)
+                raise WrongShape(self.shape_error)
         return array.astype(float).reshape(matrix)
 
     def _join(self, result: PyTree) -> np.ndarray:

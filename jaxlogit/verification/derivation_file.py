@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxlogit.core.model import Likelihood, is_built_in
 from jaxlogit.verification.builtin import LIKELIHOODS, example_args
-from jaxlogit.verification.diagnosis import names_no_slip
+from jaxlogit.verification.diagnosis import is_unexplained
 from jaxlogit.verification.examples import example_data
 from jaxlogit.verification.function import Function, PyTree
 from jaxlogit.verification.likelihood import LikelihoodTarget
@@ -23,7 +23,7 @@ from jaxlogit.verification.signatures import in_order_of, required_names
 from jaxlogit.verification.targets import FunctionTarget, Target, built_in_likelihood
 from jaxlogit.verification.verify import Report, check, float64, recorded
 
-_WORDS = ("value|ll|nll|loss|objective|(log_?)?lik(elihood)?", "grad(ient)?", "hess(ian)?")
+_NAME_PATTERNS = ("value|ll|nll|loss|objective|(log_?)?lik(elihood)?", "grad(ient)?", "hess(ian)?")
 _TEMPLATE = """Write, for example:
 
     from scipy.special import expit
@@ -40,13 +40,13 @@ def verify_file(path: Path) -> dict[str, Report]:
         namespace, reports = _run(path)
         if reports:
             return {f"call {i}": report for i, report in enumerate(reports, 1)}
-        if reports_by_name := _File(namespace).reports():
+        if reports_by_name := _DerivationFile(namespace).reports():
             return reports_by_name
     raise ValueError(f"{path} has nothing to check. {_TEMPLATE}")
 
 
 def _run(path: Path) -> tuple[dict[str, object], list[Report]]:
-    """As `python path` would: as the main script, able to import its neighbours."""
+    """Run a file as the main script. Return its globals, and the reports of its `verify` calls."""
     reports: list[Report] = []
     source = str(path.resolve(strict=True))
     token, argv, sys.argv = recorded.set(reports), sys.argv, [source]
@@ -72,8 +72,8 @@ def _run(path: Path) -> tuple[dict[str, object], list[Report]]:
         sys.path.remove(folder)
 
 
-class _File:
-    """What a file's names say: the function, its arguments and the candidates."""
+class _DerivationFile:
+    """The function, its arguments and the candidates, as found among a file's globals."""
 
     def __init__(self, namespace: dict[str, object]) -> None:
         self._names = namespace
@@ -90,9 +90,11 @@ class _File:
             return {"autodiff": check(self._target(self._function))}
         if isinstance(self._function, Likelihood):
             return {name: self._report(name, self._function) for name in names}
-        function = self._function or self._guess([name for name in names if not _named(name)])
+        function = self._function or self._guess(
+            [name for name in names if not _likelihood_in_name(name)]
+        )
         return {
-            name: self._report(name, _named(name) or function)
+            name: self._report(name, _likelihood_in_name(name) or function)
             for name in names
             if self._functions[name] is not function
         }
@@ -110,7 +112,7 @@ class _File:
             if names and not self._accepts(function):  # the file's labels are in another encoding
                 return math.inf, 0
             findings = [each for name in names for each in self._report(name, function).findings]
-            return sum(map(names_no_slip, findings)), len(findings)
+            return sum(map(is_unexplained, findings)), len(findings)
 
         # Labels that the file wrote as 0 and 1, or as -1 and +1, are not recoded to suit a formula.
         labels = set(np.ravel(np.asarray(self._names.get("y", []))).tolist())
@@ -166,7 +168,7 @@ class _File:
             found = self._functions.get(name)
             if found is None or self._is_row_function(found):
                 continue
-            # In NumPy, loss(w, X, y) is a candidate value; anything else must be mended.
+            # In NumPy, loss(w, X, y) is a candidate value; any other must be the function.
             if name == "function" or len(required_names(found)) != 3 or self._accepts(found):
                 return found
         models = {each: name for name, each in self._names.items() if isinstance(each, Likelihood)}
@@ -183,7 +185,7 @@ class _File:
         )
 
     def _is_candidate(self, name: str) -> bool:
-        """Rather than an import such as jax.grad, or a helper with other arguments."""
+        """Whether a name is a derivative to check, and not an import or a helper function."""
         member = self._functions[name]
         if _order(name) is None or inspect.isclass(member) or isinstance(member, Likelihood):
             return False
@@ -206,10 +208,12 @@ def _order(name: str) -> int | None:
     words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])", "_", name).lower()
     if re.search("^_|descent|ascent|step|update", words):
         return None
-    return next((k for k in (2, 1, 0) if re.search(rf"(^|_)({_WORDS[k]})(_|$)", words)), None)
+    return next(
+        (k for k in (2, 1, 0) if re.search(rf"(^|_)({_NAME_PATTERNS[k]})(_|$)", words)), None
+    )
 
 
-def _named(name: str) -> Function | None:
+def _likelihood_in_name(name: str) -> Function | None:
     return next((LIKELIHOODS[each] for each in LIKELIHOODS if each in name.lower()), None)
 
 

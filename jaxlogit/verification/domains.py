@@ -22,26 +22,26 @@ def other_numbers(argument: Argument, reference: Reference) -> list[np.ndarray]:
     Both keep the sign, a fraction below 1, a sum of 1, and a matrix's symmetry and zeros.
     """
     value = argument.value
-    if _has_label_name(argument) or not _could_hide_a_slip(value, reference):
+    if _has_label_name(argument) or not _could_hide_a_mistake(value, reference):
         return []
-    shares: np.ndarray = np.array(0.63)  # of each entry; no simple function of it is itself
+    factors: np.ndarray = np.array(0.63)  # of each entry; no simple function of it is itself
     if value.size > 1:
         ranks = np.random.default_rng(argument.leaf).permutation(value.size)
-        shares = 0.3 + 0.6 * ranks.reshape(value.shape) / value.size
+        factors = 0.3 + 0.6 * ranks.reshape(value.shape) / value.size
     entries: np.ndarray = np.ones(value.shape)
     if _is_square(value):
-        shares = (shares + shares.T) / 2
+        factors = (factors + factors.T) / 2
         entries = np.eye(len(value)) if _is_diagonal(value) else entries
-    smaller = np.where(value.any(), value, entries) * shares
+    smaller = np.where(value.any(), value, entries) * factors
     if not (value % 1).any():
-        steps = np.ceil(4 * shares - 1) * entries * np.where(value < 0, -1, 1)
+        steps = np.ceil(4 * factors - 1) * entries * np.where(value < 0, -1, 1)
         return [smaller, np.asarray(value + steps).astype(value.dtype)]
     if value.size > 1:
         for axis in (-1, 0, None):
             if np.allclose(value.sum(axis=axis), 1):
                 return [smaller / smaller.sum(axis=axis, keepdims=True)]
     size = np.abs(value)
-    return [smaller, value * (1 + (1 - shares) * np.where(size < 1, 1 - size, 1))]
+    return [smaller, value * (1 + (1 - factors) * np.where(size < 1, 1 - size, 1))]
 
 
 def other_labels(argument: Argument, reference: Reference) -> list[np.ndarray]:
@@ -66,7 +66,7 @@ def other_labels(argument: Argument, reference: Reference) -> list[np.ndarray]:
     return [np.full_like(value, label) for label in ((0, -1) if value.max() == 1 else (1,))]
 
 
-def other_switches(argument: Argument) -> list[np.ndarray]:
+def other_flags(argument: Argument) -> list[np.ndarray]:
     """Another setting of an argument of zeros or of ones, should it be a flag or a mask."""
     value = argument.value
     if np.unique(value).tolist() not in ([0], [1]):
@@ -82,8 +82,8 @@ def _has_label_name(argument: Argument) -> bool:
     return not is_setting and any(re.fullmatch(_LABEL_WORDS, word) for word in words)
 
 
-def _could_hide_a_slip(value: np.ndarray, reference: Reference) -> bool:
-    """A number could, as could an array that repeats one. Data that vary hide nothing."""
+def _could_hide_a_mistake(value: np.ndarray, reference: Reference) -> bool:
+    """Whether varying this value is worth while: it is a number, or an array that repeats one."""
     if value.dtype == bool or not value.size or not np.isfinite(value).all():
         return False
     if value.dtype != float:  # an integer is a size or an index, unless it is a plain 1 or 0

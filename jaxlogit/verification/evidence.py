@@ -1,4 +1,4 @@
-"""A candidate's results at several probes, to which a hypothesis about its slip is fitted."""
+"""A candidate's results at several probes, to which a hypothesis about its mistake is fitted."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ class Evidence:
         return np.stack([function.derivative(x, self.order) for x in self.x])
 
     def got_with(self, changes: Mapping[int, np.ndarray]) -> np.ndarray:
-        """The candidate's results, likewise."""
+        """The candidate's result at each probe, with leaves of the other arguments replaced."""
         return np.stack([self.candidate(x, changes) for x in self.x])
 
     def are_equal(self, a: np.ndarray, b: np.ndarray) -> bool:
@@ -69,7 +69,7 @@ class Evidence:
         return f"{a:.7g} times the true one. {turned}".strip()
 
     def further_factor(self, a: float) -> str:
-        """A sentence on a factor that comes on top of another slip."""
+        """A sentence on a factor that comes on top of another mistake."""
         return "" if is_close(a, 1) else f" Apart from that, it is {self.describe_factor(a)}"
 
     def ridge_term(self) -> np.ndarray:
@@ -87,7 +87,7 @@ class Evidence:
 
 
 def least_squares(v: np.ndarray, basis: np.ndarray, axis: int | None = None) -> np.ndarray:
-    """Least squares through the origin; 0 where the basis is."""
+    """Return the slope of v on `basis` through the origin, or 0 where the basis is all zero."""
     norm = np.sum(basis * basis, axis=axis)
     return np.sum(v * basis, axis=axis) / np.where(norm > 0, norm, 1)
 

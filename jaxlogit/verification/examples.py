@@ -24,13 +24,20 @@ def example_data(
         y = 2 * codes - 1 if outcome == "plus_minus" else codes
     y = np.asarray(y)
     leading = (max(len(np.unique(y)) - 1, 1),) if outcome == "classes" else ()
-    spread = np.abs(X).max(axis=0) * np.sqrt(X.shape[1])
-    w = rng.normal(size=(*leading, X.shape[1])) / np.where(spread > 0, spread, 1)
+    w = moderate_coefficients(rng, X, leading)
     if outcome != "group":
         return w, X, y
     if groups is None:  # a choice of one row from each group suits every grouped model
         groups = np.minimum(np.cumsum(y) - y, max(y.sum() - 1, 0))
     return w, X, y, np.asarray(groups)
+
+
+def moderate_coefficients(
+    rng: np.random.Generator, X: np.ndarray, leading: tuple[int, ...]
+) -> np.ndarray:
+    """Draw coefficients of shape (*leading, d) that give these rows scores of about 1."""
+    spread = np.abs(X).max(axis=0) * np.sqrt(X.shape[1])
+    return rng.normal(size=(*leading, X.shape[1])) / np.where(spread > 0, spread, 1)
 
 
 def example_row(likelihood: Likelihood) -> tuple[np.ndarray, ...]:

@@ -16,7 +16,7 @@ from jaxlogit.verification.parameters import Parameters
 from jaxlogit.verification.reference import Reference
 from jaxlogit.verification.signatures import in_order_of, parameters, required_names
 
-_INDEXED = ("classes", "ordered")  # outcomes whose label is a class's index
+_INDEXED_OUTCOMES = ("classes", "ordered")  # outcomes whose label is a class's index
 
 
 class LikelihoodTarget:
@@ -141,7 +141,7 @@ class _BoundLikelihood:
         keywords = jax.tree.map(jnp.asarray, keywords)
 
         def row(score: jax.Array, label: jax.Array, *mask: jax.Array) -> jax.Array:
-            label = label.astype(int if outcome in _INDEXED else float)
+            label = label.astype(int if outcome in _INDEXED_OUTCOMES else float)
             value = self._likelihood.row(score, label, *(each != 0 for each in mask), **keywords)
             if jnp.shape(value) != ():
                 raise ValueError(
@@ -173,7 +173,7 @@ class _BoundLikelihood:
         return [name for name in required_names(candidate) if name not in keywords]
 
     def _is_label(self, label: jax.Array) -> jax.Array:
-        if self._likelihood.outcome in _INDEXED:
+        if self._likelihood.outcome in _INDEXED_OUTCOMES:
             return (label >= 0) & (label % 1 == 0)
         return (label == 1) | (label == (-1 if self._likelihood.outcome == "plus_minus" else 0))
 
@@ -181,7 +181,7 @@ class _BoundLikelihood:
         labels, outcome = self._data[0 if self._is_row else 1], self._likelihood.outcome
         if labels.dtype.kind not in "biuf" or not self._is_label(jnp.asarray(labels, float)).all():
             pair = "-1 or +1" if outcome == "plus_minus" else "0 or 1"
-            coding = "0, 1, 2, ..." if outcome in _INDEXED else pair
+            coding = "0, 1, 2, ..." if outcome in _INDEXED_OUTCOMES else pair
             raise ValueError(f"With outcome={outcome!r}, labels must be {coding}.")
         for name, each in zip(self._names[2:], self._data[1:], strict=True):
             if each.shape != self._data[0].shape[:1] and not self._is_row:

@@ -7,15 +7,15 @@ import numpy as np
 
 from jaxlogit.verification.function import FlatFunction
 
-MODERATE = 8.0  # up to this score, no reasonable formula overflows or loses digits
-HUGE = 2e3  # past this one, right formulas lose digits too: exp(a - b) for huge a and b
-_SMALL = (0.41, 1.13, 2.27, 4.93)  # not round, as thresholds and poles are
-_LARGE = (15.0, 45.0, 150.0, 1e3, -1e3, 1e6, -1e6, 1e9)
+MODERATE_SCORE = 8.0  # up to this score, no reasonable formula overflows or loses digits
+HUGE_SCORE = 2e3  # past this one, right formulas lose digits too: exp(a - b) for huge a and b
+_SMALL_SCORES = (0.41, 1.13, 2.27, 4.93)  # not round, to miss thresholds and poles
+_LARGE_SCORES = (15.0, 45.0, 150.0, 1e3, -1e3, 1e6, -1e6, 1e9)
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A point, with autodiff's value, gradient and Hessian times the probes' direction."""
+    """A point, with autodiff's value, gradient and Hessian-vector product there."""
 
     place: str
     x: np.ndarray
@@ -25,8 +25,8 @@ class Probe:
 
     @property
     def is_huge(self) -> bool:
-        """So extreme that only an overflow or a named slip counts: a faint term shows here."""
-        return self.extreme and self.score > HUGE
+        """Whether rounding is so large here that only an overflow or a known mistake counts."""
+        return self.extreme and self.score > HUGE_SCORE
 
 
 class ScoreScale:
@@ -72,7 +72,7 @@ class ScoreScale:
         return x / self.largest(x)
 
     def smallest_failing(self, fails: Callable[[np.ndarray], bool], x: np.ndarray) -> np.ndarray:
-        """The smallest failing multiple of x or of -x, as exp overflows on one side."""
+        """Return the smallest multiple of x or of -x that fails. An exp overflows on one side."""
 
         def bisect(start: np.ndarray, step: np.ndarray) -> np.ndarray:
             low, high = 1e-12, 1.0
@@ -106,14 +106,14 @@ def choose_probes(
         return found
 
     probes = [probe("the given point", given), probe("zero", np.zeros_like(given))]
-    probes += [inside(score * scores.random_direction(rng)) for score in _SMALL]
+    probes += [inside(score * scores.random_direction(rng)) for score in _SMALL_SCORES]
     probes += [
         inside(given * rng.lognormal(0, 0.3, len(given)) + scores.random_direction(rng) / 10)
     ]
     if not large_scores:
         return probes
     tail = scores.random_direction(rng)
-    probes += [probe(scores.describe(s * tail * 1.0001), s * tail, True) for s in _LARGE]
+    probes += [probe(scores.describe(s * tail * 1.0001), s * tail, True) for s in _LARGE_SCORES]
     if not np.isfinite(probes[-1].autodiff[0]) and probes[0].score > 0:  # as for log(w)
         far = given * rng.lognormal(0, 0.3, len(given)) * 1e3 / probes[0].score
         probes.append(probe(scores.describe(far), far, True))

@@ -1,4 +1,4 @@
-"""The true derivatives at each probe: autodiff, wherever finite differences do not object."""
+"""The true derivatives at each probe: autodiff, wherever finite differences allow it."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from jaxlogit.verification.function import FlatFunction
-from jaxlogit.verification.probes import MODERATE, Probe, ScoreScale, choose_probes
+from jaxlogit.verification.probes import MODERATE_SCORE, Probe, ScoreScale, choose_probes
 
-KINDS = ("value", "gradient", "Hessian")
+ORDER_NAMES = ("value", "gradient", "Hessian")
 EPS = float(np.finfo(float).eps)
 _DIFFERENCE_RTOL = 1e-7
 _STEPS = (1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
@@ -49,7 +49,7 @@ class Reference:
 
     def typical(self, quantity: Callable[..., np.ndarray]) -> np.ndarray:
         """The median size at moderate scores: the size of the terms, even where they cancel."""
-        sizes = [np.abs(quantity(p)) for p in self.probes if p.score <= MODERATE]
+        sizes = [np.abs(quantity(p)) for p in self.probes if p.score <= MODERATE_SCORE]
         finite = [size for size in sizes if np.isfinite(size).all()]
         return np.median(finite, axis=0) if finite else np.zeros(np.shape(quantity(self.probes[0])))
 
@@ -60,7 +60,7 @@ class Reference:
         """Whether autodiff's gradient and Hessian are the slopes of the value and the gradient."""
         direction, units = self.direction, self.scores.units
         at = cache(lambda h: self.function.value_grad_hvp(probe.x + h * direction, direction))
-        steps = [step * max(1.0, probe.score / MODERATE) for step in _STEPS]
+        steps = [step * max(1.0, probe.score / MODERATE_SCORE) for step in _STEPS]
         value, gradient, curvature = (
             np.abs(part) + typical
             for part, typical in zip(probe.autodiff, self._typical, strict=True)
@@ -100,12 +100,12 @@ def _compare_slopes(
         if np.isfinite(error) and error <= _DIFFERENCE_RTOL * slope_size + rounding:
             return "right"
         sides = [(4 * f(s) - f(2 * s) - 3 * f(0.0)) / (2 * s) for s in (h, -h)]
-        doubt = np.max([np.abs(side - central) for side in sides]) + rounding
+        uncertainty = np.max([np.abs(side - central) for side in sides]) + rounding
         if not np.isfinite(slope).all():  # autodiff's NaN is a fault only where a slope exists
             error = np.max(np.abs(f(0.1) - f(0.0))) + np.max(np.abs(central))
-        if doubt < error / 100:
+        if uncertainty < error / 100:
             return "wrong"
-        if doubt > 2 * previous:  # rounding has taken over, and shorter steps only add to it
+        if uncertainty > 2 * previous:  # rounding has taken over, and shorter steps only add to it
             break
-        previous = doubt
+        previous = uncertainty
     return "unclear"

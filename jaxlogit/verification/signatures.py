@@ -1,4 +1,4 @@
-"""What the names of a function's parameters say."""
+"""Reading a function's parameters, to call it with its arguments in its own order."""
 
 import inspect
 from collections.abc import Callable, Sequence

@@ -15,11 +15,11 @@ from jaxlogit.verification.candidate import Candidate
 from jaxlogit.verification.diagnosis import (
     diagnose_autodiff,
     diagnose_candidate,
-    names_no_slip,
-    names_overflow,
+    is_overflow,
+    is_unexplained,
 )
 from jaxlogit.verification.function import Function, PyTree
-from jaxlogit.verification.reference import KINDS
+from jaxlogit.verification.reference import ORDER_NAMES
 from jaxlogit.verification.targets import Target, make_target
 
 
@@ -129,21 +129,21 @@ def check(target: Target, *candidates: Function | None) -> Report:
     for order, candidate in given.items():
         if not callable(candidate):
             raise ValueError(
-                f"{KINDS[order].lower()}= takes a function of the same arguments, not its result: "
-                "it is called at many points."
+                f"{ORDER_NAMES[order].lower()}= takes a function of the same arguments, not its "
+                "result: it is called at many points."
             )
     reference, given = target.prepare(given)
     function, passed, overflows = reference.function, [], []
     findings, notes = (diagnose_autodiff(reference, extreme) for extreme in (False, True))
-    if not given:  # a function that gives out at large scores is no fault of a candidate
-        findings, overflows, notes = findings + notes, list(filter(names_overflow, notes)), []
+    if not given:  # with candidates, a failure at large scores is only a note
+        findings, overflows, notes = findings + notes, list(filter(is_overflow, notes)), []
     confirmed = list(reference.verdicts.values()).count(("right", "right"))
     if not findings and not confirmed:
         notes.append("Finite differences could confirm autodiff at no probe.")
     elif not findings:
         passed.append(f"Autodiff matches finite differences at {confirmed} probes.")
     for order, candidate in given.items():
-        probes, subject = reference.trusted(order), f"Your {KINDS[order]}"
+        probes, subject = reference.trusted(order), f"Your {ORDER_NAMES[order]}"
         if not probes:
             findings.append(f"{subject} cannot be checked: autodiff fails at every probe.")
             continue
@@ -158,7 +158,7 @@ def check(target: Target, *candidates: Function | None) -> Report:
             passed.append(f"{subject} matches at {len(probes)} probes{varied or ''}.")
     if reference.all_probes[0] not in reference.probes:
         notes.append(f"{function.name} is not finite at the given point.")
-    if function.conventions and any(names_no_slip(each) or "1/N" in each for each in findings):
+    if function.conventions and any(is_unexplained(each) or "1/N" in each for each in findings):
         notes.append(function.conventions)
     notes += [function.caveat] if function.caveat else []
     return Report(function.name, tuple(findings), tuple(passed), tuple(notes), tuple(overflows))

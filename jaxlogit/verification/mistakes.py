@@ -1,4 +1,4 @@
-"""Naming a slip. Each is a hypothesis about the candidate, which must hold at every probe."""
+"""The usual mistakes in a derivation. Each test yields a finding if it fits at every probe."""
 
 from collections.abc import Callable, Iterator
 from itertools import permutations
@@ -7,14 +7,14 @@ import numpy as np
 
 from jaxlogit.verification.candidate import RTOL, Candidate, Comparison
 from jaxlogit.verification.evidence import FIT_RTOL, Evidence, is_close, least_squares
-from jaxlogit.verification.label_slips import ignored_argument, other_label_coding
-from jaxlogit.verification.probes import MODERATE
+from jaxlogit.verification.label_mistakes import ignored_argument, other_label_coding
+from jaxlogit.verification.probes import MODERATE_SCORE
 
 
-def name_slip(candidate: Candidate, comparisons: list[Comparison]) -> str | None:
-    """What is wrong, as the rest of a sentence that starts with "Your gradient"."""
+def explain_mistake(candidate: Candidate, comparisons: list[Comparison]) -> str | None:
+    """Return the first known mistake that fits, as the rest of a sentence on "Your gradient"."""
     hypotheses = (
-        _multiple,
+        _constant_factor,
         _negated_coefficients,
         other_label_coding,
         _swapped_axes,
@@ -25,8 +25,8 @@ def name_slip(candidate: Candidate, comparisons: list[Comparison]) -> str | None
         _row_weights,
         ignored_argument,
     )
-    moderate = [each for each in comparisons if each.probe.score <= MODERATE]
-    # The simplest hypothesis wins, even if a second slip or lost digits spoil the large scores.
+    moderate = [each for each in comparisons if each.probe.score <= MODERATE_SCORE]
+    # The simplest hypothesis wins, even if a second mistake or lost digits spoil the large scores.
     subsets = [
         Evidence(candidate, chosen)
         for chosen in (comparisons, moderate)
@@ -36,7 +36,8 @@ def name_slip(candidate: Candidate, comparisons: list[Comparison]) -> str | None
     return next(findings, None)
 
 
-def _multiple(e: Evidence) -> Iterator[str]:
+def _constant_factor(e: Evidence) -> Iterator[str]:
+    """A result that is 0, a multiple of the true one, or the same everywhere."""
     if not e.got.any():
         yield "is always 0."
     if (a := e.fit_factor(e.got, e.truth)) and not is_close(a, 1):
@@ -47,6 +48,7 @@ def _multiple(e: Evidence) -> Iterator[str]:
 
 
 def _negated_coefficients(e: Evidence) -> Iterator[str]:
+    """The right formula for the function at -w."""
     if e.order == 2 and e.same_class() is None:
         return  # a binary Hessian is the same at -w
     mirrored = (-1) ** e.order * np.stack([e.function.derivative(-x, e.order) for x in e.x])
@@ -59,6 +61,7 @@ def _negated_coefficients(e: Evidence) -> Iterator[str]:
 
 
 def _swapped_axes(e: Evidence) -> Iterator[str]:
+    """The right numbers for a matrix of coefficients, with the class and feature axes swapped."""
     if e.order == 0 or len(e.function.shape) != 2:
         return
     full = e.truth.reshape(len(e.x), *e.function.shape * e.order)
@@ -75,6 +78,7 @@ def _swapped_axes(e: Evidence) -> Iterator[str]:
 
 
 def _missing_blocks(e: Evidence) -> Iterator[str]:
+    """A Hessian that lacks its cross-class or off-diagonal entries, or has their sign wrong."""
     if e.order < 2:
         return
     within = e.same_class()
@@ -123,7 +127,7 @@ def _partial_factor(e: Evidence) -> Iterator[str]:
     factors, nonzero = least_squares(got, truth, axis=0), np.abs(truth).max(axis=0) > FIT_RTOL
     if not nonzero.any() or not e.are_equal(e.got, factors * e.truth):
         return
-    # The rest is what is right, but for its sign; or else the majority.
+    # The factor of the entries that count as right: 1 or -1 if any has it, or else the median.
     values = np.sort(factors[nonzero])
     rest = next((a for a in (1, -1) if np.isclose(values, a).any()), values[len(values) // 2])
     wrong = nonzero & ~np.isclose(factors, rest, rtol=1e-6, atol=0)
@@ -131,20 +135,21 @@ def _partial_factor(e: Evidence) -> Iterator[str]:
         return
     if e.order == 1 or wrong.diagonal().any():
         names = e.function.name_entries(np.flatnonzero(wrong if e.order == 1 else wrong.diagonal()))
-        where = f"for {_some(names)}"
+        where = f"for {_first_names(names)}"
     else:
         names = e.function.name_entries(wrong.nonzero()[0])
-        where = f"off the diagonal, in the rows for {_some(names)}"
+        where = f"off the diagonal, in the rows for {_first_names(names)}"
     ratio = factors[wrong][0] / rest
     size = e.describe_factor(ratio) if ratio else "always 0."
     yield f"is wrong only {where}, where it is {size}{e.further_factor(rest)}"
 
 
-def _some(names: list[str]) -> str:
+def _first_names(names: list[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def _extra_term(e: Evidence) -> Iterator[str]:
+    """A ridge or lasso penalty, or a constant, that only one side has."""
     ridge, lasso = "a forgotten or extra ridge penalty", "a forgotten or extra lasso penalty"
     constant = (np.ones_like(e.got), "a constant", "a forgotten or extra term")
     if e.order == 0:
@@ -199,6 +204,7 @@ def _row_weights(e: Evidence) -> Iterator[str]:
 
 
 def _class_weights(e: Evidence, within: np.ndarray) -> Iterator[str]:
+    """`_row_weights` for a multinomial Hessian, whose within-class blocks they are in."""
     across = e.fit_factor(e.got * ~within, e.truth * ~within)
     if across is None:
         return

@@ -1,4 +1,4 @@
-"""Slips in how a candidate uses the labels, found by calling it with other ones."""
+"""Mistakes in how a candidate uses the labels, found by calling it with other ones."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +10,7 @@ from jaxlogit.verification.evidence import Evidence, least_squares
 from jaxlogit.verification.function import Argument
 
 _MAX_ROWS, _MAX_CLASSES = 200, 20  # the expectation costs a pass for each row and class
-_HINT = " If that is the outcome, this may be the expected information, not the observed."
+_FISHER_HINT = " If that is the outcome, this may be the expected information, not the observed."
 
 
 def other_label_coding(e: Evidence) -> Iterator[str]:
@@ -50,7 +50,7 @@ def ignored_argument(e: Evidence) -> Iterator[str]:
                         f"model. The two agree only for a canonical link.{e.further_factor(a)}"
                     )
             is_unchecked = e.order == 2 and y.ndim == 1 and not (class_sets and y.max() <= 1)
-            yield f"does not depend on {name}, but the true one does.{_HINT * is_unchecked}"
+            yield f"does not depend on {name}, but the true one does.{_FISHER_HINT * is_unchecked}"
 
 
 def _possible_classes(y: np.ndarray) -> list[np.ndarray]:

@@ -116,12 +116,11 @@ def plan(
 def has_small_span(objective: Objective[Source], n_fits: int) -> bool:
     """Whether these many ridge fits are quicker in the span of the rows."""
     source, penalty = objective.rows, objective.penalty
-    if type(source) is not Source or not isinstance(source.X, np.ndarray):
-        return False
-    if penalty.lasso is not None or objective.prior is not None or source.frame.basis is not None:
+    if penalty.lasso is not None or objective.prior is not None or not source.is_at_hand:
         return False
     n = source.n_rows
-    is_repaid = n <= tuning.SPAN_ROWS * (n_fits * objective.layout.n_scores) ** 0.5
+    most = tuning.SPAN_ROWS if isinstance(source.X, np.ndarray) else tuning.SPARSE_SPAN_ROWS
+    is_repaid = n <= min(most * (n_fits * objective.layout.n_scores) ** 0.5, 3 * most)
     return (
         is_repaid and tuning.SPAN_RATIO * n <= span_columns(objective).sum() >= tuning.ALL_COLUMNS
     )

@@ -153,7 +153,8 @@ def test_a_wide_ridge_is_the_same_in_the_span_of_the_rows(name, kind, monkeypatc
     assert_same(jl.fit(X, y, penalty=0.05, **model), want, X)
     path = jl.path(X, y, penalties=[1, 0.05, 0.01], **model)
     assert_allclose(path.coef[1], want.coef, atol=1e-5)
-    assert route.call_count == 2
+    assert_same(jl.fit(sparse.csr_array(X), y, penalty=0.05, **model), want, X)
+    assert route.call_count == 3
 
 
 @pytest.mark.parametrize("outlier", [1e12, 1e20, 1e40])

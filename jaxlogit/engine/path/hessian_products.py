@@ -16,7 +16,7 @@ from jaxlogit.core.row_model import RowModel
 from jaxlogit.engine import tuning
 from jaxlogit.engine.sources.blocks import design_of, times
 from jaxlogit.engine.sources.compiled_row import row_terms
-from jaxlogit.engine.sources.frame import Frame
+from jaxlogit.engine.sources.frame import Frame, centred
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.threads import in_shares, workers
 
@@ -64,8 +64,8 @@ class HessianProducts:
         has_intercept = objective.layout.coefficients(objective.penalty.free)[:, 0].all()
         self.centre = centre = np.nan_to_num(sums.sum(0) / sums[:, 0].sum()) * has_intercept
         centre[0] = 0
-        centred = self.squares - centre * (2 * sums - centre * sums[:, :1])
-        self.diagonal = abs(centred) + _CANCELLED * self.squares
+        diagonal = self.squares - centre * (2 * sums - centre * sums[:, :1])
+        self.diagonal = abs(diagonal) + _CANCELLED * self.squares
 
     def uncentred(self, move: np.ndarray) -> np.ndarray:
         """Return a move on the centred columns as one on the columns themselves."""
@@ -100,9 +100,8 @@ class _Part:
         else:
             from scipy import sparse
 
-            ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-            X = X - ones @ sparse.csr_array(centre[None]) if centre.any() else X
-            design = sparse.hstack([ones, X], format="csr").astype(np.float32)
+            parts = sparse.csr_array(np.ones((X.shape[0], 1))), centred(X, centre)
+            design = sparse.hstack(parts, format="csr").astype(np.float32)
             # Rows of equal length side by side let the processor predict where each one ends.
             order = np.argsort(np.diff(design.indptr), kind="stable")
             self.design = design[order]

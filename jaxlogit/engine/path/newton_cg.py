@@ -33,14 +33,17 @@ def prefers_products(objective: Objective[Source], is_concave: bool, size: int) 
     source, layout = objective.rows, objective.layout
     if objective.penalty.lasso is None or objective.prior is not None or layout.n_params:
         return False
-    if not is_concave or objective.model.is_grouped or source.frame.basis is not None:
+    if not is_concave or not source.is_at_hand:
         return False
     if layout.n_scores > 1 and not objective.model.signature.is_softmax:
         return False
     if is_sparse(source.X):
         return size > tuning.FORMED_HESSIAN
-    most = tuning.FORMED_HESSIAN if layout.n_scores > 1 else tuning.ACTIVE_COEFFICIENTS
-    return type(source) is Source and isinstance(source.X, np.ndarray) and size > most
+    # Of very many rows, a sample gives a good Hessian, and a copy is a burden.
+    is_cheap = (
+        layout.n_scores > 1 and source.n_rows * size <= 16 * tuning.COPIED_CELLS * layout.n_scores
+    )
+    return size > (tuning.FORMED_HESSIAN if is_cheap else tuning.ACTIVE_COEFFICIENTS)
 
 
 def newton_cg(

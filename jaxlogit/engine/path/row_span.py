@@ -6,14 +6,17 @@ combination of Z's rows. So with Z Zᵀ = L Lᵀ, a ridge on the columns of L gi
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import cast
 
 import jax
 import numpy as np
 
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.rows import typical_deviation
+from jaxlogit.data.checks import dense, is_sparse
 from jaxlogit.engine import tuning
 from jaxlogit.engine.plan import span_columns
+from jaxlogit.engine.sources.frame import centred
 from jaxlogit.engine.sources.source import RowValues, Source, add
 from jaxlogit.engine.threads import in_shares
 
@@ -25,15 +28,15 @@ class RowSpan:
         from scipy.linalg.lapack import dpstrf
 
         self.source, self.layout = source, layout = whole.rows, whole.layout
-        assert isinstance(source.X, np.ndarray)
+        self.X = X = cast(np.ndarray, source.X)  # or sparse, which is indexed alike
         in_span, values = span_columns(whole), source.values(0, source.n_rows)
         self.kept, self.rows = np.flatnonzero(~in_span), np.flatnonzero(values.filled()[1])
         self.scale = np.where(in_span, whole.penalty.ridge[: layout.width] ** -0.5, 0)
-        step = max(tuning.CACHE_CELLS // len(self.rows), 512)
+        step = X.shape[1] if is_sparse(X) else max(tuning.CACHE_CELLS // len(self.rows), 512)
         self.parts = [slice(a, a + step) for a in range(0, source.n_columns, step)]
 
         def products(parts: Iterable[slice]) -> np.ndarray:
-            return add(Z @ Z.T for Z in map(self._scaled, parts))
+            return add(dense(Z @ Z.T) for Z in map(self._scaled, parts))
 
         gram = add(in_shares(products, self.parts))
         # With a unit diagonal, a huge row cannot make the others look like rounding error.
@@ -44,7 +47,7 @@ class RowSpan:
 
         design = np.ones((len(rows), len(self.kept) + rank))
         others, self.rows = self.kept[1:] - 1, rows[:rank]
-        design[:, 1 : len(self.kept)] = source.X[np.ix_(rows, others)] - source.frame.centre[others]
+        design[:, 1 : len(self.kept)] = dense(X[:, others][rows]) - source.frame.centre[others]
         design[:, len(self.kept) :] = lower
         values = RowValues(*jax.tree.map(lambda each: each[..., rows], values))
         penalty = whole.penalty.on_columns(np.append(self.kept, np.flatnonzero(in_span)[:rank]))
@@ -89,8 +92,6 @@ class RowSpan:
 
     def _scaled(self, part: slice) -> np.ndarray:
         """Return some columns of Z."""
-        assert isinstance(self.source.X, np.ndarray)
-        Z = self.source.X[self.rows, part].astype(np.float64, copy=False)
-        Z -= self.source.frame.centre[part]
+        Z = centred(self.X[self.rows, part], self.source.frame.centre[part])
         Z *= self.scale[1:][part]
         return Z

@@ -29,17 +29,12 @@ def most_columns(penalty: Penalty) -> int:
 def is_worth_copying(objective: Objective[Source]) -> bool:
     """Whether a lasso chooses among many columns, which are at hand and not too long."""
     source = objective.rows
-    if type(source) is not Source or not isinstance(source.X, np.ndarray):
+    if not source.is_at_hand or not isinstance(source.X, np.ndarray):
         return False
     n, d = source.X.shape
     is_small = n * min(d, most_columns(objective.penalty)) <= 8 * tuning.COPIED_CELLS + n * d / 4
     is_wide = d > max(min(n / 8, tuning.ACTIVE_COEFFICIENTS), tuning.ALL_COLUMNS)
-    return (
-        is_wide
-        and (d > n or is_small)
-        and objective.penalty.lasso is not None
-        and source.frame.basis is None
-    )
+    return is_wide and (d > n or is_small) and objective.penalty.lasso is not None
 
 
 def working_set(objective: Objective[Source]) -> "WorkingSet":

@@ -17,8 +17,8 @@ class Frame(NamedTuple):
 
     def apply(self, X: Array) -> Array:
         """Return rows (n, d) in this frame."""
-        centred = X.astype(np.float64) - self.centre
-        return centred if self.basis is None else centred @ self.basis
+        rows = X.astype(np.float64) - self.centre
+        return rows if self.basis is None else rows @ self.basis
 
     def to_data(self, layout: Layout, theta: np.ndarray) -> np.ndarray:
         """Return theta in the data's own units. The map is linear."""
@@ -46,6 +46,17 @@ class Frame(NamedTuple):
         return point._replace(
             theta=theta, gradient=layout.join(gradient, layout.params(point.gradient))
         )
+
+
+def centred(X: Array, centre: np.ndarray) -> Array:
+    """Return X less its centre, in float64. A sparse X stays sparse where the centre is zero."""
+    if isinstance(X, np.ndarray):
+        return X - centre
+    from scipy import sparse
+
+    X = sparse.csr_array(X, dtype=np.float64)
+    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
+    return X - ones @ sparse.csr_array(centre[None]) if centre.any() else X
 
 
 def _shifted(

@@ -99,6 +99,10 @@ class SparseSource(Source):
         return replace(self, keeps_grams_sparse=self.has_sparse_gram)
 
     @property
+    def is_at_hand(self) -> bool:
+        return sparse.issparse(self.X) and self.frame.basis is None
+
+    @property
     def costs(self) -> tuple[float, float]:
         cells = self.X.nnz / max(self.X.shape[0], 1) + 1
         return 1.2 * cells, 3 * cells**2

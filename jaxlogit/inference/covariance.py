@@ -26,6 +26,7 @@ from jaxlogit.options import check_choice
 
 _KINDS = ("model", "hc0", "hc1", "hc2", "hc3")
 _LEVERAGE_POWERS = {"hc2": -0.5, "hc3": -1.0}
+_SPARSE = 64  # cells for each one that is not zero, past which a sparse product is the quicker
 MOST_KEPT = 500  # coefficients, up to which a fit keeps its default covariance, and saves it
 _FEW_CLUSTERS = 20
 _INDEFINITE = (
@@ -61,7 +62,13 @@ class Covariance(NamedTuple):
         (n, p), K = design.shape, self.layout.n_scores
         S, split = K + self.layout.n_params, self.layout.n_coefficients
         half = np.empty((n, S, self.layout.size))
-        half[:, :K] = (design @ self.matrix[:split].reshape(K, p, -1)).swapaxes(0, 1)
+        left, head = design, design[:16]
+        if _SPARSE * np.count_nonzero(head) < head.size:  # as with a large factor
+            from scipy.sparse import csr_array
+
+            left = csr_array(design)
+        for k, block in enumerate(self.matrix[:split].reshape(K, p, -1)):
+            half[:, k] = left @ block
         half[:, K:] = self.matrix[split:]
         scores = np.vecdot(half[..., :split].reshape(n, S, K, p), design[:, None, None])
         return np.concatenate([scores, half[..., split:]], axis=-1)

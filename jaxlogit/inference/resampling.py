@@ -15,7 +15,10 @@ _MOST_MEAN_COUNT = 8  # up to which drawing observations one by one is the quick
 
 def remedy(estimate: Estimate) -> str:
     """Return what keeps this model's estimates finite."""
-    return "firth=True or " * estimate.problem.family.takes_firth + "a penalty"
+    family, options = estimate.problem.family, estimate.problem.options
+    if options.penalty > 0:
+        return "a larger penalty"
+    return "firth=True or " * (family.takes_firth and not options.firth) + "a penalty"
 
 
 def require_estimate(estimate: Estimate, purpose: str) -> None:

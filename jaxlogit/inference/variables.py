@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxlogit.data.expressions import Factor
 from jaxlogit.data.formulas.syntax import column_name
@@ -39,6 +40,8 @@ def variables_of(columns: Columns, wanted: object) -> list[Variable]:
         wanted = list(known)
     if isinstance(wanted, str):
         wanted = [wanted]
+    if isinstance(wanted, np.ndarray | pd.Index):
+        wanted = wanted.tolist()
     if not isinstance(wanted, Mapping | list | tuple) or not wanted:
         raise ValueError('variables takes names, or a mapping such as {"age": [30, 50]}.')
     flags = set(zero_one_columns(columns.source).tolist()) if recipe.is_plain else set()
@@ -96,7 +99,8 @@ def zero_one_columns(source: Source) -> np.ndarray:
     """Return the columns that hold only 0 and 1. A few rows rule out nearly all the others."""
     columns = np.arange(source.n_columns)
     for start, stop in _growing_spans(source):
-        X, weight = source.dense(start, stop)[:, columns], source.values(start, stop).weight
+        X, weight = source.dense(start, stop), source.values(start, stop).weight
+        X = X if len(columns) == X.shape[1] else X[:, columns]
         if not len(columns := columns[is_zero_one(X if weight is None else X[weight > 0])]):
             break
     return columns

@@ -62,8 +62,7 @@ def wald_test(
                 'wald_test takes terms, such as "C(race)" or ["age", "lwt"], or a function of the '
                 "estimates that is zero under the null hypothesis."
             )
-        columns = [j for text in texts for j in named_columns(estimates.encoding, text)]
-        jacobian = constraints_on(estimates, np.unique(columns))
+        jacobian = _named_constraints(estimates, texts)
         name, values = " + ".join(texts), jacobian @ estimates.theta
         reason = DIVERGES if jacobian[:, estimates.diverging].any() else None
     test, notes = (np.nan, len(values)), list(errors.notes)
@@ -76,6 +75,17 @@ def wald_test(
         notes.append(f"The test is withheld: {cause}.")
     heading = *estimates.summary.about, f"Wald test{f'; {errors.name}' * bool(errors.name)}"
     return ChiSquareTest(heading, chi_square_columns([name], [test]), np.nan, tuple(notes))
+
+
+def _named_constraints(estimates: Estimates, texts: Sequence[str]) -> np.ndarray:
+    """Return the constraints that some terms, and any of the likelihood's parameters, are zero."""
+    layout, rows = estimates.layout, estimates.summary.columns["term"]
+    places = range(layout.n_coefficients, layout.size)
+    params = dict(zip(rows[len(rows) - layout.n_params :], places, strict=True))
+    own = np.equal.outer([params[text] for text in texts if text in params], range(layout.size))
+    terms = [text for text in texts if text not in params]
+    columns = [j for text in terms for j in named_columns(estimates.encoding, text)]
+    return np.vstack([constraints_on(estimates, np.unique(columns)), own]) if columns else 1.0 * own
 
 
 def constraints_on(estimates: Estimates, columns: np.ndarray) -> np.ndarray:

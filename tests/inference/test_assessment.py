@@ -99,6 +99,18 @@ def test_a_prior_lowers_leverage_as_its_ridge_does_and_a_lasso_has_none():
     assert found.notna().all().tolist() == [True] * 3 + [False] * 2
 
 
+def test_a_large_factor_gives_each_row_the_leverage_and_error_of_its_level():
+    rows = pd.DataFrame({"site": np.arange(1600) % 200, "y": np.arange(1600) < 400})
+    fit = jl.fit(rows, "y ~ C(site)")
+    close(fit.diagnostics().leverage, 1 / 8, 1e-6)
+    close(fit.predictions(rows).table.std_error, (1 / 4 * 3 / 4 / 8) ** 0.5, 1e-6)
+
+
+def test_a_firth_fit_is_not_advised_to_use_firth():
+    with pytest.warns(jl.FitWarning, match="or fit with a penalty"):
+        jl.fit(*groups((0, 30, 100), (1, 1, 1)), firth=True).validate(bootstrap=10)
+
+
 def test_a_row_that_is_fitted_exactly_has_no_distance():
     found = jl.fit([0, 0, 1], [3, 5, 4], trials=10).diagnostics()
     close(found.leverage, [0.5, 0.5, 1])

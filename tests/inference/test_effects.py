@@ -239,6 +239,10 @@ def test_memory_does_not_grow_with_the_grid(monkeypatch):
     assert peaks[2] - peaks[1] < 0.05 * 8 * 5000 * 1280
 
 
+def test_variables_may_be_a_tables_columns(fit):
+    assert fit.margins(variables=pd.Index(["age", "educ"])).table.term.tolist() == ["age", "educ"]
+
+
 def test_plots_show_curves_points_and_panels(fit):
     found = fit.predictions(at="age", by="religious")
     (axes,) = found.plot().axes

@@ -126,6 +126,13 @@ def test_wald_tests_stand_in_where_likelihood_ratios_do_not_hold():
             model.anova(method="lr")
 
 
+def test_a_likelihoods_own_parameter_is_tested_by_its_name():
+    model = jl.fit(*multinomial(), likelihood="ordinal")
+    close(model.wald_test("1|2").statistic, model.summary().table.statistic.iloc[-1] ** 2)
+    both = model.wald_test(lambda b: [b["x0"], b["0|1"]])
+    close(model.wald_test(["0|1", "x0"]).statistic, both.statistic)
+
+
 def test_a_penalised_fit_has_values_and_no_errors():
     model = jl.fit(*binary(), penalty=0.1)
     for result in (model.anova(), model.wald_test("x0"), model.delta_method(lambda b: b["x0"])):

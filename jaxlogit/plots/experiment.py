@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis as Ruler
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from jaxlogit.plots.style import COLOURS, GREY, literal, new_figure
 
@@ -79,7 +81,8 @@ def plot_panels(
         name: drawn for place, name in sorted(legend) if name and (drawn := legend[place, name])
     }
     if 0 < len(entries) <= _MOST_IN_LEGEND:
-        labels, across = list(map(literal, entries)), 2 if max(map(len, entries)) > 24 else 3
+        labels, longest = list(map(literal, entries)), max(map(len, entries))
+        across = 2 if longest > 24 else 3 if longest > 14 else 4
         style: dict[str, Any] = {"ncols": across + (columns > 2), "frameon": False, "fontsize": 9}
         figure.legend(entries.values(), labels, loc="outside lower center", **style)
     if title:
@@ -124,6 +127,16 @@ def _set_x_scale(figure: Figure, values: np.ndarray, axis: Axis, is_trace: bool)
             axes.set_xlim(0, 1.2 * most)
     elif scale == "log":
         axes.set_xscale(scale, nonpositive="mask")
+        _number_plainly(axes.xaxis, values[values > 0])
+
+
+def _number_plainly(ruler: Ruler, values: np.ndarray) -> None:
+    """Write 60 and 200 on a short logarithmic axis, which has too few powers of ten to read."""
+    if len(values) and (span := values.max() / values.min()) < 30:
+        even = MaxNLocator(6, steps=[1, 2, 5, 10])
+        ruler.set_major_locator(LogLocator(subs=(1, 2, 5)) if span > 5 else even)
+        ruler.set_minor_locator(NullLocator())
+        ruler.set_major_formatter("{x:,.10g}")
 
 
 def _coincide(y: np.ndarray, other: np.ndarray) -> bool:
@@ -139,6 +152,7 @@ def _set_y_scale(axes: Axes, lines: Sequence[Line], scale: str) -> float:
     values = values[np.isfinite(values) & (values > 0)]
     if len(values) == 0:
         values = np.ones(1)
+    _number_plainly(axes.yaxis, values)
     top = min(values.max(), _HIGHEST * max(values.min(), 1)) * 3
     if values.max() > 100 * values.min():
         axes.set_ylim(values.min() / 3, top)

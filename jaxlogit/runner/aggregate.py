@@ -9,6 +9,13 @@ import pandas as pd
 from jaxlogit.runner.schema import Config
 
 _MOST_GROUPS = 200  # of seeds, each left out in turn
+# A function's file; a file's folders; and all of those but the last.
+_FILE = r"[^/\\]*\.\w+(:\w+)?$"
+_NEEDLESS_STARTS = (
+    r".*\.py:|<python>:",
+    rf".*[/\\](?={_FILE})",
+    rf".*[/\\](?=[^/\\]+[/\\]{_FILE})",
+)
 _NEVER = 1e100  # stands for infinity, so that a mean still counts the seeds that fail
 
 
@@ -39,11 +46,10 @@ def show(value: object, digits: int = 6) -> str:
 
 def label(value: object, among: Sequence[object]) -> str:
     """Return a setting for a table or a figure, without as much of a path as its fellows allow."""
-    for pattern in (r".*\.py:|<python>:", r".*[/\\](?=.*\.\w+(:\w+)?$)"):
-        short: dict[object, str] = {
-            each: re.sub(f"^(?:{pattern})", "", each) for each in among if isinstance(each, str)
-        }
-        if short.get(value, value) != value and len(set(short.values())) == len(short):
+    texts = {each for each in among if isinstance(each, str)} if isinstance(value, str) else set()
+    for start in _NEEDLESS_STARTS if value in texts else ():
+        short = {each: re.sub(f"^(?:{start})", "", each) for each in texts}
+        if short[str(value)] != value and len(set(short.values())) == len(short):
             return short[str(value)]
     return show(value)
 

@@ -89,9 +89,12 @@ def _of_default_fits(
 ) -> Iterator[FigureSection]:
     """Yield a figure for each main metric. Every setting has its own line or panel."""
     config, runs = experiment.config, experiment.runs
-    x = max(
-        of_data or swept, key=lambda key: (not _categories(experiment, key), len(config.axes[key]))
-    )
+
+    def suits_an_axis(key: str) -> tuple[int, ...]:
+        count = len(config.axes[key])
+        return not _categories(experiment, key), count > _MOST_DEFAULT_PANELS, key in of_data, count
+
+    x = max(swept, key=suits_an_axis)
     few = (key for key in of_data if key != x and len(config.axes[key]) <= _MOST_DEFAULT_PANELS)
     panels = next(few, None)
     lines = [key for key in swept if key not in (x, panels)]
@@ -223,7 +226,10 @@ def _caption(experiment: Experiment, wanted: FigureSection, panels: dict[str, li
     has_bands = any((line.high > line.low).any() for lines in panels.values() for line in lines)
     if not (is_trace(wanted, experiment.config) or wanted.y in _LOGARITHMIC):
         bands = ", plus and minus two Monte Carlo errors" if has_bands else ""
-        parts.append(f"Means of the runs that have a value{bands}.")
+        apart = (wanted.x, wanted.panels, *_line_keys(experiment, wanted), *wanted.where, "seed")
+        pooled = [key for key in axes if len(axes[key]) > 1 and key not in apart]
+        over = f", over all values of {' and '.join(pooled)}" * bool(pooled)
+        parts.append(f"Means of the runs that have a value{over}{bands}.")
     elif has_bands:
         parts.append("Lines are medians, and bands the range, over seeds and any other settings.")
     if wanted.y == "gap":

@@ -107,7 +107,7 @@ def make_plan(config: Config, code: OwnCode) -> RunPlan:
     models = [ModelCase.of(config, *choice, code) for choice in model_choices]
     is_ordered = all(takes_order(each.options.likelihood) for each in models)
     data = [DataCase.of(config, settings, code, is_ordered) for settings in data_choices]
-    _check_pairs(models, solvers)
+    _check_solvers(solvers, data, models)
     _check_analyses(config, data, len(models))
     names = known_names(config, any(each.section.holdout for each in data))
     check_names(config, names)
@@ -176,7 +176,16 @@ def _refuse_unused(key: str, valid: list[str], solvers: list[NamedSolver]) -> No
     raise ValueError(f"grid: Unknown key {key!r}. {suggest(key, [*valid, *of_solvers])}")
 
 
-def _check_pairs(models: list[ModelCase], solvers: list[NamedSolver]) -> None:
+def _check_solvers(
+    solvers: list[NamedSolver], data: list[DataCase], models: list[ModelCase]
+) -> None:
+    """Refuse a solver that cannot take some choice of data or model."""
+    for solver in solvers:
+        if solver.is_compiled and any(each.section.groups for each in data):
+            raise ValueError(
+                f'solvers.{solver.name}: With groups, only "newton" and "lbfgs" can be raced, '
+                "and their trace cannot be a list."
+            )
     if solvers and all(each.options.firth for each in models):
         raise ValueError("model: Firth's fit has a solver of its own. Leave out [solvers].")
     has_lasso = any(each.options.penalty > 0 and each.options.l1_ratio > 0 for each in models)

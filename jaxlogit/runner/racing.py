@@ -64,7 +64,7 @@ def race(
     solver: NamedSolver, batch: list[Entry], report: Callable[[float], None]
 ) -> list[FinishedRun]:
     """Run a batch. `report` is told how many runs' worth of it is done."""
-    if solver.is_second_order and not (solver.needs_iterates or solver.is_timed):
+    if not solver.is_compiled:
         return [_alone(solver, *entry) for entry in batch]
     planned = batch[0][0]
     is_simulation = planned.data.section.is_simulation

@@ -68,8 +68,9 @@ class NamedSolver:
         return self.section.batch_size is not None or "batch_size" in self.grid
 
     @property
-    def is_second_order(self) -> bool:
-        return self.options.solver in _SECOND_ORDER
+    def is_compiled(self) -> bool:
+        """Newton's method and L-BFGS are not, unless they are timed or their iterates are kept."""
+        return self.options.solver not in _SECOND_ORDER or self.needs_iterates or self.is_timed
 
     @property
     def is_timed(self) -> bool:

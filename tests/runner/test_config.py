@@ -87,6 +87,7 @@ def test_overrides_are_toml_or_else_text():
         ("model.likelihood=absent.py:f", "absent.py"),
         ("model={ firth = true }", r"Leave out \[solvers\]"),
         ("data.file=a.csv", "exactly one of"),
+        ("data.groups=mean_area", "solvers.gradient: With groups, only"),
         ("data.n=10", "n is for a generator"),
         ("seeds=0", "seeds"),
         ("seeds=100000", "the limit is 100,000"),

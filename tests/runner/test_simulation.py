@@ -11,8 +11,10 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import jaxlogit as jl
+from jaxlogit.runner.aggregate import label
 from jaxlogit.runner.figures import draw_figures
 from jaxlogit.runner.overview import overview
+from jaxlogit.runner.schema import Figure
 
 SIM = """
 import numpy as np
@@ -288,6 +290,16 @@ def test_a_grid_over_files_needs_no_other_source_and_shows_no_folders(tmp_path):
     assert_allclose(done.runs.objective, [-fit.llf / 40 for fit in fits])
     ((figure, _),) = draw_figures(done)
     assert [each.get_text() for each in figure.axes[0].get_xticklabels()] == ["a.csv", "b.csv"]
+    assert label("/data/a/x.csv", ["/data/a/x.csv", "/data/b/x.csv"]) == "a/x.csv"
+
+
+def test_a_short_logarithmic_axis_has_plain_numbers_and_a_caption_says_what_is_pooled(study):
+    figures = [Figure(x="n", y="error", x_scale="log"), Figure(x="model", y="error")]
+    shown = replace(study, config=study.config.model_copy(update={"figure": figures}))
+    (first, caption), (_, pooled) = draw_figures(shown)
+    assert all(each.get_text().isdigit() for each in first.axes[0].get_xticklabels(which="both"))
+    assert "all values" not in caption
+    assert "over all values of n" in pooled
 
 
 def test_a_likelihoods_hyperparameter_is_a_key_of_the_grid(tmp_path):

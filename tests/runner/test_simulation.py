@@ -14,7 +14,7 @@ import jaxlogit as jl
 from jaxlogit.runner.aggregate import label
 from jaxlogit.runner.figures import draw_figures
 from jaxlogit.runner.overview import overview
-from jaxlogit.runner.schema import Figure
+from jaxlogit.runner.schema import FigureSection
 
 SIM = """
 import numpy as np
@@ -294,7 +294,7 @@ def test_a_grid_over_files_needs_no_other_source_and_shows_no_folders(tmp_path):
 
 
 def test_a_short_logarithmic_axis_has_plain_numbers_and_a_caption_says_what_is_pooled(study):
-    figures = [Figure(x="n", y="error", x_scale="log"), Figure(x="model", y="error")]
+    figures = [FigureSection(x="n", y="error", x_scale="log"), FigureSection(x="model", y="error")]
     shown = replace(study, config=study.config.model_copy(update={"figure": figures}))
     (first, caption), (_, pooled) = draw_figures(shown)
     assert all(each.get_text().isdigit() for each in first.axes[0].get_xticklabels(which="both"))

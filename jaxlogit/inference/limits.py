@@ -64,11 +64,6 @@ class Limit:
         """Return, as (n, classes), the margins that a change, (n, p) or (1, p), takes to ±∞."""
         return np.asarray(self._margins(design, change).any(-1))
 
-    def determines(self, design: np.ndarray, coefficients: np.ndarray) -> bool:
-        """Whether each row's probabilities have one limit, which these coefficients reach."""
-        scores = design @ coefficients.T
-        return np.array_equal(self.scores(design, scores), scores)
-
     def scores(self, design: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         """Return scores (n, K) that give the limiting probabilities, or NaN if there are several.
 

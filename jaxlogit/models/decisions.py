@@ -121,12 +121,8 @@ def threshold(
 
     Parameters
     ----------
-    data : array, sparse matrix, table or path
-        Labelled rows that the fit has not seen.
-    target : array or column name
-        Their labels. By default, a table has them where the training data did.
-    **rows : array or column name
-        As in `evaluate`.
+    data, target, **rows
+        Labelled rows that the fit has not seen, as in `evaluate`.
 
     Returns
     -------

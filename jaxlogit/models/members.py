@@ -34,7 +34,7 @@ _MOST_TRACE_ENTRIES = 10**8
 Member = dict[str, Any]
 
 
-class Measuring(NamedTuple):
+class Measurements(NamedTuple):
     """What an experiment asks of its fits, beyond what a sweep does."""
 
     width: int | None = None  # see `fit_many`
@@ -72,7 +72,7 @@ class MemberFit(NamedTuple):
         )
 
 
-_UNMEASURED = Measuring()
+_NO_MEASUREMENTS = Measurements()
 
 
 class _Task(NamedTuple):
@@ -95,7 +95,7 @@ def fit_members(
     solving: SolverOptions,
     members: list[Member],
     report: Callable[[float], None],
-    measuring: Measuring = _UNMEASURED,
+    measuring: Measurements = _NO_MEASUREMENTS,
 ) -> list[MemberFit]:
     """Fit each member, as `fit` would with its settings. `report` is told the share done.
 
@@ -196,7 +196,7 @@ def _fit_group(
     options: SolverOptions,
     traced: list[str],
     report: Callable[..., None],
-    measuring: Measuring,
+    measuring: Measurements,
 ) -> list[MemberFit]:
     member, problem, objective, _ = tasks[0]
     if "learning_rate" in traced:
@@ -248,13 +248,13 @@ def _fit_group(
         )
         seconds = seconds_alone(shared, alone, method) if measuring.is_timed else np.nan
         found.append(
-            _judged(task, source, solving, run)._replace(iterates=iterates, seconds=seconds)
+            _with_verdict(task, source, solving, run)._replace(iterates=iterates, seconds=seconds)
         )
     return found
 
 
-def _judged(task: _Task, source: Source, options: SolverOptions, run: Run) -> MemberFit:
-    """Pass the verdict of the default fit on a member's run."""
+def _with_verdict(task: _Task, source: Source, options: SolverOptions, run: Run) -> MemberFit:
+    """Return a member's fit, with any separation that the default fit found."""
     _, problem, objective, best = task
     if (
         best is not None

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlogit.engine.estimate import Status
 from jaxlogit.engine.fit_one import fit_one
 from jaxlogit.errors import DataError
-from jaxlogit.models.members import SOLVER_KEYS, Measuring, Member, MemberFit, fit_members
+from jaxlogit.models.members import SOLVER_KEYS, Measurements, Member, MemberFit, fit_members
 from jaxlogit.runner.optima import Optimum
 from jaxlogit.runner.plan import PlannedRun
 from jaxlogit.runner.solvers import NamedSolver
@@ -71,7 +71,7 @@ def race(
     is_many = (
         is_simulation or solver.grid or solver.is_random or "penalty" in planned.model.settings
     )
-    measuring = Measuring(
+    measuring = Measurements(
         WIDTH if is_many else 1,
         is_simulation,
         kept_steps if solver.needs_iterates else None,

@@ -21,7 +21,7 @@ _CACHE_LINE = 8  # columns, which take as long to read as one does alone
 
 
 @dataclass(frozen=True)
-class Margins:
+class RowMargins:
     """Those of one model. Directions are the columns of `vectors`, (size, k)."""
 
     layout: Layout

@@ -14,7 +14,7 @@ import numpy as np
 from jaxlogit.core.layout import Layout
 from jaxlogit.engine import tuning
 from jaxlogit.engine.diagnosis.existence import pair_sums
-from jaxlogit.engine.diagnosis.margins import Margins, has_both_outcomes
+from jaxlogit.engine.diagnosis.margins import RowMargins, has_both_outcomes
 from jaxlogit.engine.diagnosis.rank import null_space
 from jaxlogit.engine.directions import SKETCH, NullSpace, Separation
 from jaxlogit.engine.elimination import assembled
@@ -44,9 +44,9 @@ class Search:
         return cls(found.rows, layout, found.direction != 0, found.lengths)
 
     @cached_property
-    def margins(self) -> Margins:
+    def margins(self) -> RowMargins:
         bounds = 2 * self.lengths + np.append(0, abs(self.source.frame.centre))
-        return Margins(self.layout, self.layout.by_column(bounds, 1))
+        return RowMargins(self.layout, self.layout.by_column(bounds, 1))
 
     def find(self, theta: np.ndarray, thorough: bool) -> Separation | None:
         """Return the largest separation among the pairs that theta has saturated."""

@@ -11,7 +11,8 @@ from jaxlogit.core.row_derivatives import GRADIENT
 from jaxlogit.engine import progress, tuning
 from jaxlogit.engine.elimination import SparseNewton
 from jaxlogit.engine.host import load_scipy_blas
-from jaxlogit.engine.path.follow import Track, follow
+from jaxlogit.engine.path.follow import follow
+from jaxlogit.engine.path.track import Track
 from jaxlogit.engine.path.working_set import most_columns
 from jaxlogit.engine.plan import Plan, Route, has_sparse_hessian, hessian_cost, plan, working_rows
 from jaxlogit.engine.preconditioned import preconditioned

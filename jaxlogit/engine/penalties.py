@@ -9,7 +9,8 @@ import numpy as np
 from jaxlogit.engine.estimate import Estimate, Status
 from jaxlogit.engine.fit_one import fit_one
 from jaxlogit.engine.minimise import minimise_from
-from jaxlogit.engine.path.follow import Track, follow
+from jaxlogit.engine.path.follow import follow
+from jaxlogit.engine.path.track import Track
 from jaxlogit.engine.path.working_set import is_worth_copying
 from jaxlogit.engine.problem import Problem, class_sizes
 from jaxlogit.engine.verdict import needs_proof

@@ -20,6 +20,7 @@ from jaxlogit.engine.path.newton_cg import newton_cg, prefers_products
 from jaxlogit.engine.path.row_span import RowSpan
 from jaxlogit.engine.path.screening import Screen
 from jaxlogit.engine.path.shared_hessian import SharedHessian
+from jaxlogit.engine.path.track import Track
 from jaxlogit.engine.path.working_set import WorkingSet, most_columns, working_set
 from jaxlogit.engine.plan import has_small_span
 from jaxlogit.engine.sources.source import Source
@@ -31,63 +32,6 @@ Minimiser: TypeAlias = Callable[[Objective[Source], bool, Stopping, np.ndarray],
 _ROUGH = Stopping(0.05, 15)  # an error this small makes a theta worth going on from
 _SPAN_ERROR = 1e-4  # and so does this one, in the gradient alone
 _TRIES, _STEPS_PER_TRY = 4, 30  # each on a new Hessian, before a fit is made on its own
-
-
-class Track:
-    """A path's fits as they stand, by falling penalty and in the source's frame."""
-
-    def __init__(
-        self,
-        strengths: np.ndarray,
-        start: np.ndarray,
-        deviations: np.ndarray | float = 1,
-        guide: np.ndarray | None = None,
-    ) -> None:
-        """`guide` is the path of much the same rows; `deviations` are the columns', like theta."""
-        count, self.deviations = len(strengths), np.broadcast_to(deviations, start.shape)
-        self.strengths, self.start, self.guide = strengths, start, guide
-        self.thetas = np.zeros((count, len(start)))
-        self.codes, self.steps = np.full(count, Code.RUNNING), np.zeros(count, int)
-        self.is_near = np.zeros(count, bool)  # finished or not, its theta is worth starting from
-
-    def before(self, index: int) -> np.ndarray:
-        """Return the nearest sound fit with a larger penalty."""
-        sound = np.flatnonzero(self.is_near[:index])
-        return self.thetas[sound[-1]] if len(sound) else self.start
-
-    def warm_starts(self, group: np.ndarray, working: WorkingSet) -> np.ndarray:
-        """Predict the solutions at these penalties, by extrapolating the path in log(penalty).
-
-        With a guide, what is extrapolated is the difference from it. The step is damped where
-        successive moves shrink, as they do when the penalty nears zero.
-        """
-        places, lasso, is_near = (
-            working.indices,
-            working.objective.penalty.lasso,
-            self.is_near[group],
-        )
-
-        def taken(thetas: np.ndarray | None, fits: np.ndarray) -> np.ndarray:
-            return np.zeros(1) if thetas is None else thetas[np.ix_(fits, places)]
-
-        known = np.flatnonzero(self.is_near[: group[is_near.argmin()]])[-3:]
-        if len(known) == 0:
-            fresh = self.start[places] if self.guide is None else taken(self.guide, group)
-            return np.where(is_near[:, None], taken(self.thetas, group), fresh)
-        own = taken(self.thetas, known) - taken(self.guide, known)
-        fresh = own[-1] + taken(self.guide, group)
-        if len(known) == 3:
-            gaps = -np.diff(np.log(self.strengths[known]))
-            speeds = np.diff(own, axis=0) / gaps[:, None]
-            earlier, later = np.linalg.norm(speeds * self.deviations[places], axis=1) + 1e-300
-            decay = np.clip(np.log(earlier / later) / gaps.mean(), 1e-6, 1)
-            ahead = np.log(self.strengths[known[-1]] / self.strengths[group])
-            lengths = -np.expm1(-decay * ahead) / np.expm1(decay * gaps[-1]) * gaps[-1]
-            fresh = fresh + np.minimum(lengths, np.log(tuning.PENALTY_RANGE))[:, None] * speeds[-1]
-        if lasso is not None:  # a coefficient stops at zero, and only a guide moves it on
-            signs = fresh * self.thetas[known[-1]][places]
-            fresh = fresh * ((signs > 0 if self.guide is None else signs >= 0) | (lasso == 0))
-        return np.where(is_near[:, None], taken(self.thetas, group), fresh)
 
 
 def follow(
@@ -136,20 +80,20 @@ def _follow(
         progress.note(f"penalty {strengths[group[0]]:.2g}")
         if track.guide is None:
             group = group[strengths[group] * tuning.PENALTY_RANGE >= strengths[group[0]]]
-        is_rough, chooses = False, screen and len(working.columns) < unit.layout.width
-        if screen and chooses:
+        is_rough, screen = False, screen if len(working.columns) < unit.layout.width else None
+        if screen:
             guide: np.ndarray | tuple[()] = () if track.guide is None else track.guide[group]
             starts = np.stack([track.before(int(group[0])), *track.thetas[group], *guide])
             count = screen.choose(strengths[group], starts)
             is_rough, group = count == 0, group[: max(count, 1)]
         if not (may_use_products and prefers_products(objective, True, len(working.indices))):
             _correct(working, is_concave, _ROUGH if is_rough else stopping, track, group, minimise)
-        elif chooses and not working.is_copy:
+        elif screen and not working.is_copy:
             working.choose(np.arange(unit.layout.width))  # that solver chooses for itself
             continue
         elif not _by_products(working, _ROUGH if is_rough else stopping, track, group[:1]):
             return
-        if screen and chooses:
+        if screen:
             group = group[codes[group] != Code.RUNNING]
             is_open = screen.misses(strengths[group], track.thetas[group]) | is_rough
             codes[group[is_open]] = Code.RUNNING
@@ -202,10 +146,12 @@ def _correct(
 ) -> None:
     """Finish the group's first fit on the working set, and any others that converge with it."""
     first, unit = int(group[0]), working.objective.penalty
-    is_wide_ridge = unit.lasso is None and unit.layout.size > tuning.RIDGE_PATH
-    thetas = track.warm_starts(group[:1] if is_wide_ridge else group, working)
+    is_alone = unit.lasso is None and (
+        unit.layout.size > tuning.RIDGE_PATH or len(track.codes) == 1
+    )
+    thetas = track.warm_starts(group[:1] if is_alone else group, working)
     theta, briefly = working.widened(thetas[0]), stopping._replace(max_steps=_STEPS_PER_TRY)
-    for tries in range(0 if is_wide_ridge else _TRIES):
+    for tries in range(0 if is_alone else _TRIES):
         if unit.layout.columns_in(thetas[0] != 0).sum() > most_columns(unit):
             break
         load_scipy_blas()

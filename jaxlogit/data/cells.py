@@ -156,6 +156,8 @@ def would_merge(numerals: Collection[str], options: DataOptions) -> bool:
 
 def number_form(word: str) -> str | None:
     """What keeps a word from being a number: its marks (""), or the unit returned."""
+    if word[:1].isalpha():
+        return None
     parts = re.fullmatch(
         r"[-+(]?([$€£¥₹]?)\s*[-+]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?\s*([^\d+\]]*?)\)?", word
     )

@@ -4,7 +4,7 @@ import ast
 import math
 from dataclasses import dataclass, field, fields
 from functools import cached_property, reduce
-from itertools import product
+from itertools import product, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -198,8 +198,8 @@ class Recipe:
 def find_levels(values: ArrayLike, levels: list[Any]) -> np.ndarray:
     """Each row's index among the levels, or -1."""
     found = values if isinstance(values, pd.Categorical) else pd.Categorical(values)
-    index = {level: j for j, level in enumerate(levels)}
-    lookup = np.array([*(index.get(level, -1) for level in found.categories.tolist()), -1])
+    index = dict(zip(levels, range(len(levels)), strict=True))
+    lookup = np.array([*map(index.get, found.categories.tolist(), repeat(-1)), -1])
     return lookup[found.codes]
 
 

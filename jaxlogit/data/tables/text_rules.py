@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import Any
 
 from jaxlogit.data import cells
@@ -19,10 +20,10 @@ def refuse_numbers_as_text(
     """Refuse a column of mostly numbers. Its `first` word is in `place`; `skip` may avoid it."""
     if all(map(cells.band_position, words)) and not all(map(RANGE.fullmatch, words)):
         return  # a count with an open end, which `check_text_levels` judges by all its levels
-    forms: Counter[str | None] = Counter()
+    forms: Counter[str] = Counter()
     for word, count in words.items():
-        forms[cells.number_form(word)] += count
-    forms.pop(None, None)
+        if (form := cells.number_form(word)) is not None:
+            forms[form] += count
     nearly = forms.pop("", 0) + max(forms.values(), default=0)
     if 2 * (n_numbers + nearly) >= n_numbers + words.total():
         remedy = cells.number_remedy(first)
@@ -36,10 +37,9 @@ def refuse_numbers_as_text(
 
 def count_order(levels: Sequence[str]) -> list[str]:
     """Whole numbers beside bands such as 3+, by size. Empty for any other levels."""
-    positions = {level: cells.band_position(level) for level in levels}
-    if not (all(positions.values()) and any(level.isdecimal() for level in levels)):
+    if not (all(map(cells.band_position, levels)) and any(map(str.isdecimal, levels))):
         return []
-    return sorted(levels, key=lambda level: positions[level] or ())
+    return sorted(levels, key=lambda level: cells.band_position(level) or ())
 
 
 def as_category(name: str) -> str:
@@ -64,8 +64,8 @@ def too_many_levels(name: str, count: str, example: str) -> DataError:
 
 def check_text_levels(name: str, levels: Sequence[Any], size: float) -> None:
     """Refuse text that would silently make a poor set of categories for `size` observations."""
-    many_dates = sum(bool(cells.DATE.match(level)) for level in levels) > 20
-    words = [level for level in levels if not re.fullmatch(cells.NUMBER, level)]
+    many_dates = len(list(filter(cells.DATE.match, levels))) > 20
+    words = list(filterfalse(re.compile(cells.NUMBER).fullmatch, levels))
     n_numbers = len(levels) - len(words)
     is_measured = (
         n_numbers > len(words)

@@ -100,9 +100,11 @@ def margins(
     withheld, notes = withholding(tuple(terms) * averages.C, obstacles, "The effect of")
     value[withheld] = std_error[withheld] = np.nan
     notes += [AT_LIMIT] * bool(estimate.diverging.any() and not withheld.all())
-    if isinstance(variables, Mapping):
-        firsts = (f"{x.name} = {x.levels[0]}" for x in chosen if variables.get(x.name) is not None)
-        notes += [f"Changes are from {text}." for text in [", ".join(firsts)] if text]
+    meaning = _OF_DIFFERENCES if scale == "difference" else _OF_RATIOS
+    given = variables if isinstance(variables, Mapping) else {}
+    if firsts := [f"{x.name} = {x.levels[0]}" for x in chosen if given.get(x.name) is not None]:
+        notes.append(f"Changes are from {', '.join(firsts)}.")
+        meaning = meaning.replace("Each", "For any other variable, the", 1)
     numbers = wald(value, std_error, level)
     if scale != "difference":
         numbers |= {name: np.exp(numbers[name]) for name in ("estimate", "lower", "upper")}
@@ -111,7 +113,7 @@ def margins(
         layout.heading(estimate, errors.described(SCALES[scale])),
         label_columns(estimate, settings, {"term": terms}) | numbers,
         level,
-        (*errors.notes, *notes, _OF_DIFFERENCES if scale == "difference" else _OF_RATIOS),
+        (*errors.notes, *notes, meaning),
     )
 
 

@@ -77,6 +77,7 @@ def test_effects_match_marginaleffects(fit):
     close(table[BOTH][3:5], expected, 1e-4)
     found = fit.margins(variables={"age": [22, 37]})
     assert found.notes[0] == "Changes are from age = 22."
+    assert found.notes[1].startswith("For any other variable, the")
     table = found.table
     close(table[BOTH], [[-0.1241053657, 0.02534071933]], 1e-4)
     table = fit.margins(variables="kids", at={"age": 30}).table

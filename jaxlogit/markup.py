@@ -89,7 +89,7 @@ def to_html(
 
 
 def _latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX)).replace("   ", r"\quad{}")
 
 
 def _markdown(text: str) -> str:

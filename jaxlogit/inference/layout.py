@@ -130,7 +130,8 @@ def _method(estimate: Estimate) -> str:
     problem, model = estimate.problem, estimate.problem.options
     ways = [f"Penalty {model.penalty:g} with l1_ratio {model.l1_ratio:g}"] * bool(model.penalty > 0)
     if model.prior is not None:
-        ways.append(f"Posterior mode under the prior {getattr(model.prior, '__name__', 'given')}")
+        name = getattr(model.prior, "__name__", "")
+        ways.append(f"Posterior mode under the prior {name if name.isidentifier() else 'given'}")
     ways += ["Firth's bias reduction"] * bool(model.firth)
     plain = "Maximum quasi-likelihood" if problem.dataset.soft else "Maximum likelihood"
     return "; ".join(ways) or (plain if problem.family.properties.is_normalised else "Minimum loss")

@@ -107,7 +107,13 @@ def warn_unless_converged(result: Fit, is_limit: bool = True) -> None:
     """Warn with the cause and a remedy. `is_limit` says that a separated fit is at its limit."""
     if result.status == Status.SEPARATED:
         family = result.family
-        firth = "firth=True, " * family.takes_firth
+        remedy = (
+            f"For finite estimates use {'firth=True, ' * family.takes_firth}a penalty such as "
+            "penalty=1e-3, or drop or merge them."
+        )
+        names = {name.partition("[")[0] for name in result.separated}
+        if names and names <= result.params.keys():
+            remedy = "No penalty reaches a likelihood's own parameters: fix them, through hyper."
         cause = (
             "The classes are separated, so" if family.is_classical else 'The status is "separated":'
         )
@@ -118,8 +124,7 @@ def warn_unless_converged(result: Fit, is_limit: bool = True) -> None:
         )
         warn(
             f"{cause} no finite maximum exists. These terms diverge: {listing(result.separated)}. "
-            f"{kept}. For finite estimates use {firth}a penalty such as penalty=1e-3, or drop or "
-            "merge them."
+            f"{kept}. {remedy}"
         )
     elif result.status != Status.CONVERGED:
         remedy = {

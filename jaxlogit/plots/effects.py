@@ -35,7 +35,8 @@ def plot_effects(
     numbers = [name for name in names if name != "class" and _is_continuous(variables[name])]
     across = next(iter([*numbers, *names, *variables]))
     others = [name for name in names if name != across]
-    if panels is None and others[1:] and others[-1] == "class" and sizes["class"] <= _MOST_PANELS:
+    by_class = panels is None and "class" in others[1:] and sizes["class"] <= _MOST_PANELS
+    if by_class:
         panels = [spelt(each) for each in variables[others.pop()]]
     lines = [", ".join(spelt(variables[name][j]) for name in others) for j in range(n)]
     panels = [""] * n if panels is None else panels
@@ -68,6 +69,9 @@ def plot_effects(
             labels = [literal(spelt(level)) for level in places]
             axes.set_xticks(range(points), labels, rotation=90 * (len("".join(labels)) > 50))
             axes.set_xlim(-0.5, points - 0.5)
+        if by_class and axes is not figure.axes[0]:
+            axes.sharey(figure.axes[0])
+            axes.autoscale(axis="y")
         if no_effect is not None:
             axes.axhline(no_effect, color=GREY, linewidth=1)
         if no_effect == 1:

@@ -259,7 +259,10 @@ def test_plots_show_curves_points_and_panels(fit):
     (axes,) = fit.predictions(real("fair")[:8]).plot().axes
     assert axes.lines[0].get_linestyle() == "None"  # unrelated rows are not joined
     classes = jl.fit(real("fair"), "religious ~ age + kids").predictions(at="age", by="kids")
-    assert [(x.get_title(), len(x.lines)) for x in classes.plot().axes] == [(k, 2) for k in "1234"]
+    panels, table = classes.plot().axes, classes.table
+    assert [(x.get_title(), len(x.lines)) for x in panels] == [(k, 2) for k in "1234"]
+    ((low, high),) = {x.get_ylim() for x in panels}
+    assert low < table.lower.min() < table.upper.max() < high
     panels = fit.margins(variables=["kids", "educ"], at="age", scale="ratio").plot().axes
     assert [(x.get_title(), x.get_yscale()) for x in panels] == [("kids", "log"), ("educ", "log")]
     assert len(fit.plot(fit.margins(by="kids")).legends[0].get_texts()) == 2

@@ -252,7 +252,7 @@ def test_every_interface_finds_the_same_parameters(tmp_path):
 
 def test_a_parameter_on_its_boundary_has_no_maximum():
     y = np.where(abs(X @ [1, -1, 0.5]) > 2, X @ [1, -1, 0.5] > 0, Y)
-    with pytest.warns(jl.FitWarning, match="finite maximum"):
+    with pytest.warns(jl.FitWarning, match=r"finite maximum.*through hyper"):
         fit = jl.fit(X, y, likelihood=NOISY)
     assert (fit.status, fit.separated) == ("separated", ("noise",))
     assert_allclose(

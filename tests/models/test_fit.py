@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxlogit as jl
-from jaxlogit.models.fit import _agree
+from jaxlogit.models.fit import _require_same_settings
 from jaxlogit.options import GROUPS, split_keywords
 from tests.samples import TWO_GROUPS, binary, multinomial, parameters, two_groups
 
@@ -132,7 +132,7 @@ def test_the_processes_of_a_job_must_agree(name, mine, theirs):
     def settings(value, others):
         shared = []
         peers = SimpleNamespace(share=lambda own: shared.append(own) or [own, *others])
-        _agree(peers, "y", *split_keywords({name: value}, *GROUPS))
+        _require_same_settings(peers, "y", *split_keywords({name: value}, *GROUPS))
         return shared
 
     settings(mine, settings(mine, []))

@@ -158,8 +158,8 @@ class GroupSource(Source):
 
     def whole(self) -> Rows:
         raise ValueError(
-            "A sweep runs in a compiled loop, which cannot take groups. "
-            "Use a default fit, or a path for many penalties."
+            "A sweep with a named solver runs in a compiled loop, which cannot take groups. "
+            "Leave out solver."
         )
 
     def differences(self, coefficients: np.ndarray, with_offset: bool) -> Source:

@@ -312,7 +312,7 @@ JOBS = {
     "ridge-sweep": loop_job(
         "sweep of 50 ridge penalties, 50k x 100",
         partial(with_penalties, partial(datasets.binary, 50_000, 100), 0.0),
-        ["lbfgs", "newton-cholesky"],
+        ["newton-cholesky", "lbfgs"],
         glmnet=False,
         ours=our_sweep,
     ),

@@ -116,7 +116,12 @@ def plan(
 def has_small_span(objective: Objective[Source], n_fits: int) -> bool:
     """Whether these many ridge fits are quicker in the span of the rows."""
     source, penalty = objective.rows, objective.penalty
-    if penalty.lasso is not None or objective.prior is not None or not source.is_at_hand:
+    if (
+        penalty.lasso is not None
+        or objective.prior is not None
+        or not source.can_take
+        or source.frame.basis is not None
+    ):
         return False
     n = source.n_rows
     most = tuning.SPAN_ROWS if isinstance(source.X, np.ndarray) else tuning.SPARSE_SPAN_ROWS

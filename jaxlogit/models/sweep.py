@@ -74,7 +74,8 @@ def sweep(
 ) -> Sweep:
     """Fit one model under every combination of some settings, and with several seeds.
 
-    Each result equals that of `fit` with the same settings.
+    Each result equals that of `fit` with the same settings. The default solver fits a grid of
+    penalties as a path, whose fits are then the steps in each trace.
 
     Parameters
     ----------

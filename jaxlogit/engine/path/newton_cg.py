@@ -33,7 +33,7 @@ def prefers_products(objective: Objective[Source], is_concave: bool, size: int) 
     source, layout = objective.rows, objective.layout
     if objective.penalty.lasso is None or objective.prior is not None or layout.n_params:
         return False
-    if not is_concave or not source.is_at_hand:
+    if not is_concave or not source.can_take or source.frame.basis is not None:
         return False
     if layout.n_scores > 1 and not objective.model.signature.is_softmax:
         return False

@@ -29,7 +29,11 @@ def most_columns(penalty: Penalty) -> int:
 def is_worth_copying(objective: Objective[Source]) -> bool:
     """Whether a lasso chooses among many columns, which are at hand and not too long."""
     source = objective.rows
-    if not source.is_at_hand or not isinstance(source.X, np.ndarray):
+    if (
+        not source.can_take
+        or source.frame.basis is not None
+        or not isinstance(source.X, np.ndarray)
+    ):
         return False
     n, d = source.X.shape
     is_small = n * min(d, most_columns(objective.penalty)) <= 8 * tuning.COPIED_CELLS + n * d / 4

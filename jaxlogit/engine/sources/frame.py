@@ -55,8 +55,9 @@ def centred(X: Array, centre: np.ndarray) -> Array:
     from scipy import sparse
 
     X = sparse.csr_array(X, dtype=np.float64)
-    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-    return X - ones @ sparse.csr_array(centre[None]) if centre.any() else X
+    if not centre.any():
+        return X
+    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(centre[None])
 
 
 def _shifted(

@@ -112,11 +112,6 @@ class Source:
         return self.X.dtype
 
     @property
-    def is_at_hand(self) -> bool:
-        """Whether X is all the rows, ungrouped and in this process's memory, to copy columns of."""
-        return type(self) is Source and isinstance(self.X, np.ndarray) and self.frame.basis is None
-
-    @property
     def costs(self) -> tuple[float, float]:
         """Rough nanoseconds a row, on a CPU: for the products of a pass, and for a Gram matrix."""
         return 0.2 * self.n_columns, 0.009 * self.n_columns**2

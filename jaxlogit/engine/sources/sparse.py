@@ -12,6 +12,7 @@ from jaxlogit.core.rows import typical_deviation
 from jaxlogit.data.checks import dense, stacked
 from jaxlogit.engine import tuning
 from jaxlogit.engine.sources.blocks import HostBlock, StoredBlock, times
+from jaxlogit.engine.sources.frame import centred
 from jaxlogit.engine.sources.source import CENTRE_ROWS, Source, Typical
 from jaxlogit.engine.threads import check_abandoned, workers
 
@@ -99,10 +100,6 @@ class SparseSource(Source):
         return replace(self, keeps_grams_sparse=self.has_sparse_gram)
 
     @property
-    def is_at_hand(self) -> bool:
-        return sparse.issparse(self.X) and self.frame.basis is None
-
-    @property
     def costs(self) -> tuple[float, float]:
         cells = self.X.nnz / max(self.X.shape[0], 1) + 1
         return 1.2 * cells, 3 * cells**2
@@ -151,10 +148,8 @@ class SparseSource(Source):
         if (X := kept.get(key)) is None:
             X = sparse.csr_array(self.X[start:stop], dtype=np.float64)
             X.sum_duplicates()
-            if self.frame.centre.any():
-                # A median is not zero only in a column that is mostly full, so this stays sparse.
-                ones = sparse.csr_array(np.ones((stop - start, 1)))
-                X = X - ones @ sparse.csr_array(self.frame.centre[None])
+            # A median is not zero only in a column that is mostly full, so this stays sparse.
+            X = centred(X, self.frame.centre)
             kept[key] = X = X if self._basis is None else X @ self._basis
         if not self.keeps_grams_sparse:
             return SparseBlock(*values, X)

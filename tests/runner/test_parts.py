@@ -137,8 +137,10 @@ def test_a_killed_run_keeps_its_finished_batches(home, plain, tmp_path, monkeypa
 
 def test_an_interruption_reports_the_finished_runs(home, tmp_path, monkeypatch):
     monkeypatch.setenv("STOP_AT", "50"), monkeypatch.setenv("STOP_BY", str(int(signal.SIGINT)))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     with pytest.raises(KeyboardInterrupt):
         jl.run(home / "simulation.toml", out=tmp_path)
+    signal.signal(signal.SIGINT, before)
     results = json.loads((tmp_path / "results.json").read_text())
     assert (results["complete"], results["ok"], len(results["runs"])) == (False, False, 14)
     assert "Incomplete" in (tmp_path / "report.html").read_text()

@@ -45,7 +45,7 @@ def table(results):
 def chart(results):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 1.2 + 0.33 * len(results)), layout="constrained")
+    figure = Figure(figsize=(9, 1.2 + 0.24 * len(results)), layout="constrained")
     axes, labels = figure.subplots(), []
     for place, result in enumerate(results):
         ours, name, peer = against_fastest(result)
@@ -55,7 +55,7 @@ def chart(results):
             max(first, 0.11), place, "o" if first > 0.11 else "<", color="#222", ms=4
         )
         axes.annotate(
-            f"{warm:.2g}x  {name}",
+            f"{warm:.2g}x  {name.partition(',')[0]}",
             (max(warm, first, 1), place),
             (6, 0),
             textcoords="offset points",
@@ -65,7 +65,7 @@ def chart(results):
         labels.append(result["title"])
         if place == 0:
             handles = [bar, dot]
-    axes.set(xscale="log", xlim=(0.1, 120), ylim=(len(results) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(0.1, 600), ylim=(len(results) - 0.4, -0.6))
     axes.set_xticks([0.1, 0.3, 1, 3, 10, 30], ["≤ 0.1x", "0.3x", "1x", "3x", "10x", "30x"])
     axes.set_yticks(range(len(results)), labels, fontsize=9)
     axes.axvline(1, color="#222", linewidth=0.8)
@@ -81,4 +81,5 @@ def to_docs(results):
     page = DOCS / "benchmarks.md"
     old = re.escape(HEADER) + r"\n(\|.*\n)*"
     page.write_text(re.sub(old, table(results) + "\n", page.read_text()))
-    chart(results).savefig(DOCS / "images" / "benchmark.png", dpi=110)
+    races = [each for each in results if each["goal"] >= 1]  # the others only limit a cost
+    chart(races).savefig(DOCS / "images" / "benchmark.png", dpi=110)

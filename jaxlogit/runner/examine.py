@@ -112,7 +112,13 @@ def examine(worker: Worker, plan: RunPlan, record: Record) -> None:
             for name, content in each.files().items():
                 record.folder.write(name, content)
         experiment.analyses = others + found
-        record.add_notes([note(case, str(each.message)) for each in caught if issubclass(each.category, FitWarning)])
+        record.add_notes(
+            [
+                note(case, str(each.message))
+                for each in caught
+                if issubclass(each.category, FitWarning)
+            ]
+        )
     record.add_timing(watches)
 
 

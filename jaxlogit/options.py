@@ -11,7 +11,8 @@ from typing import Any, Literal, TypeVar
 from jaxlogit.docstrings import documented
 from jaxlogit.errors import suggest
 
-SOLVERS = ("auto", "newton", "lbfgs", "gradient")
+SECOND_ORDER = ("auto", "newton", "lbfgs")  # solvers that take no learning rate or minibatches
+SOLVERS = (*SECOND_ORDER, "gradient")
 LIKELIHOODS = (
     "zero_one",
     "plus_minus",

@@ -82,6 +82,11 @@ class Penalty(NamedTuple):
         return self.lasso
 
     @property
+    def covers_all_slopes(self) -> bool:
+        """Whether a penalty or a prior acts on every coefficient but the intercepts."""
+        return not self.layout.coefficients(self.unpenalised)[:, 1:].any()
+
+    @property
     def shiftable(self) -> Array:
         """The columns, (p,), whose coefficients can all shift together at no cost in loss."""
         return cast(Array, self.layout.coefficients(self.free).all(0) & self.shift_invariant)

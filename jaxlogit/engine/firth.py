@@ -24,7 +24,7 @@ from jaxlogit.engine.plan import plan
 from jaxlogit.engine.problem import Problem
 from jaxlogit.engine.sources.source import Source
 from jaxlogit.engine.verdict import needs_proof
-from jaxlogit.options import ModelOptions, SolverOptions
+from jaxlogit.options import SECOND_ORDER, ModelOptions, SolverOptions
 from jaxlogit.solvers.drivers import Run, run_on_host
 from jaxlogit.solvers.lbfgs import LBFGS
 from jaxlogit.solvers.loop import Code, Stopping
@@ -175,7 +175,7 @@ def check_firth(problem: Problem, options: SolverOptions) -> None:
     if not family.takes_firth:
         raise ValueError("firth=True is for the logistic likelihood only. Leave out likelihood.")
     check_firth_options(problem.options)
-    is_known = options.solver in ("auto", "newton", "lbfgs")
+    is_known = options.solver in SECOND_ORDER
     if not is_known or options.batch_size is not None or options.learning_rate is not None:
         raise ValueError(
             "firth=True takes Newton steps and then L-BFGS steps. Leave out solver, "

@@ -91,7 +91,7 @@ def plan(
 
     if layout.n_scores * layout.width**2 > tuning.HESSIAN_CELLS:
         return Plan("preconditioned", is_concave, DIAGONAL, compiles_pass=compiles_pass)
-    is_ridge = not layout.coefficients(objective.penalty.unpenalised)[:, 1:].any()
+    is_ridge = objective.penalty.covers_all_slopes
 
     def preconditioned(hessian: Request) -> Plan:
         is_full = hessian.hessian == "full"

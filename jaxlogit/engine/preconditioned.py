@@ -48,7 +48,7 @@ def preconditioned(
         objective.layout,
     )
     cost = hessian_cost(objective, plan)
-    if cost >= tuning.COSTLY_HESSIAN and not layout.coefficients(penalty.unpenalised)[:, 1:].any():
+    if cost >= tuning.COSTLY_HESSIAN and penalty.covers_all_slopes:
         # A ridge may well make a costly Hessian needless, so first try without it, at that cost.
         briefly = stopping._replace(max_steps=min(stopping.max_steps, int(cost)))
         run = _Descent(objective, passes, sample, replace(plan, hessian=DIAGONAL, stride=1)).run(

@@ -10,12 +10,10 @@ from typing import Any
 
 from jaxlogit.errors import suggest
 from jaxlogit.models.members import SOLVER_KEYS, solver_arguments
-from jaxlogit.options import SolverOptions
+from jaxlogit.options import SECOND_ORDER, SolverOptions
 from jaxlogit.runner.own_code import OwnCode, check_call, is_plain, parameters
 from jaxlogit.runner.schema import Scalar, SolverSection, is_reference, unknown_key
 from jaxlogit.solvers.method import Method
-
-_SECOND_ORDER = ("auto", "newton", "lbfgs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +68,7 @@ class NamedSolver:
     @property
     def is_compiled(self) -> bool:
         """Newton's method and L-BFGS are not, unless they are timed or their iterates are kept."""
-        return self.options.solver not in _SECOND_ORDER or self.needs_iterates or self.is_timed
+        return self.options.solver not in SECOND_ORDER or self.needs_iterates or self.is_timed
 
     @property
     def is_timed(self) -> bool:
@@ -83,7 +81,7 @@ class NamedSolver:
 
 def variable_keys(solver: object) -> list[str]:
     """Return the keys of a grid that a solver takes."""
-    if solver in _SECOND_ORDER:
+    if solver in SECOND_ORDER:
         return ["max_steps", "tol"]
     return [*SOLVER_KEYS, *solver_arguments(solver)]
 

@@ -14,7 +14,7 @@ from jaxlogit.core.derivatives import Moments
 from jaxlogit.core.layout import Layout
 from jaxlogit.core.objective import Objective
 from jaxlogit.core.row_model import RowModel
-from jaxlogit.options import SolverOptions
+from jaxlogit.options import SECOND_ORDER, SolverOptions
 from jaxlogit.solvers.lbfgs import LBFGS
 from jaxlogit.solvers.loop import Solver, Stopping, Trace
 from jaxlogit.solvers.newton import Newton
@@ -173,5 +173,5 @@ def check_solver(options: SolverOptions, has_lasso: bool) -> None:
         rate = inspect.signature(solver).parameters.get("learning_rate")
         if rate is not None and rate.default is rate.empty:
             raise ValueError("This Optax factory needs a learning_rate.")
-    if options.batch_size is not None and solver in ("auto", "newton", "lbfgs"):
+    if options.batch_size is not None and solver in SECOND_ORDER:
         raise ValueError(f'batch_size is for "gradient" and Optax solvers, not for {solver!r}.')
